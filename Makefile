@@ -1,0 +1,34 @@
+# Each target sets up what it needs, in .venv. It takes Python 3.11 or newer: `make train PYTHON=python3.12`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: train test lint bench bench-learning
+
+train: .venv/has-headrace
+	$(BIN)/headrace train configs/pendulum-sac.yaml
+
+test: .venv/has-dev
+	$(BIN)/pytest
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-learning: .venv/has-bench
+	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+.venv/has-headrace: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	@echo "Installing Headrace and its dependencies into .venv"
+	$(INSTALL) .
+	touch $@
+
+.venv/has-%: .venv/has-headrace
+	$(INSTALL) '.[$*]'
+	touch $@

@@ -1,0 +1,61 @@
+"""What the services need to know of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from headrace.config.algorithms import AlgoSettings
+from headrace.spaces import Spaces
+
+Batch = dict[str, Tensor]
+"""Preprocessed rows: `observation`, `action`, the n-step `reward`, `next_observation` and the `discount` that
+applies to its value (0 after a termination), an importance `weight`, and the algorithm's noise columns."""
+
+
+class Loss(NamedTuple):
+    rows: Tensor
+    """One loss per row. The learner weights and averages them, so a batch can be shared among learners."""
+    report: dict[str, Tensor]
+    """Values to log. A `td_error` among them sets the rows' priorities."""
+
+
+LossFunction = Callable[[Batch], Loss]
+"""Pure, and free of branches on tensor values, so that it can be traced. Randomness comes in with the batch."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that share an optimizer. Groups that name the same loss share its computation."""
+
+    network: nn.Module
+    loss: LossFunction | None
+    """None holds the group fixed."""
+    period: int = 1
+    target: nn.Module | None = None
+    target_period: int = 1
+
+
+class Algorithm(nn.Module, ABC):
+    acting_group: ClassVar[str]
+    """The one group that samplers need."""
+    reports: ClassVar[tuple[str, ...]]
+    """The names in its losses' reports."""
+    noise_columns: ClassVar[tuple[str, ...]] = ()
+    """Standard normal columns, as wide as an action, that the learner adds to each batch."""
+
+    def __init__(self, settings: AlgoSettings, spaces: Spaces) -> None:
+        super().__init__()
+
+    @abstractmethod
+    def groups(self) -> dict[str, Group]: ...
+
+    @abstractmethod
+    def greedy(self, observation: Tensor) -> Tensor: ...
+
+    def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
+        """The action while training, before exploration is added."""
+        return self.greedy(observation)

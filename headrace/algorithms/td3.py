@@ -1,0 +1,51 @@
+"""TD3 (Fujimoto et al. 2018, arXiv 1802.09477).
+
+With one critic, no target noise and a policy period of 1 it is DDPG (Lillicrap et al. 2016, arXiv 1509.02971).
+"""
+
+import torch
+from torch import Tensor
+
+from headrace.algorithms.base import Algorithm, Batch, Group, Loss
+from headrace.algorithms.losses import critic_regression
+from headrace.config.algorithms import Td3Settings
+from headrace.networks import Critics, Mlp, target_of
+from headrace.spaces import Spaces
+
+
+class Td3(Algorithm):
+    acting_group = "policy"
+    reports = ("critic_loss", "value", "td_error", "policy_loss")
+    noise_columns = ("next_noise",)
+
+    def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        observations, actions = spaces.observation.width, spaces.action.width
+        self.settings = settings
+        self.policy = Mlp(observations, settings.hidden, actions)
+        self.critic = Critics(observations, actions, settings.hidden, settings.critics)
+        self.target_policy = target_of(self.policy)
+        self.target_critic = target_of(self.critic)
+
+    def groups(self) -> dict[str, Group]:
+        period = self.settings.policy_period
+        return {
+            "policy": Group(self.policy, self.policy_loss, period, target=self.target_policy, target_period=period),
+            "critic": Group(self.critic, self.critic_loss, target=self.target_critic, target_period=period),
+        }
+
+    def greedy(self, observation: Tensor) -> Tensor:
+        return self.policy(observation).tanh()
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        with torch.no_grad():
+            limit = self.settings.target_noise_clip
+            smoothing = (self.settings.target_noise * batch["next_noise"]).clamp(-limit, limit)
+            next_action = (self.target_policy(batch["next_observation"]).tanh() + smoothing).clamp(-1, 1)
+            next_value = self.target_critic(batch["next_observation"], next_action).amin(dim=1)
+            target = batch["reward"] + batch["discount"] * next_value
+        return critic_regression(self.critic(batch["observation"], batch["action"]), target)
+
+    def policy_loss(self, batch: Batch) -> Loss:
+        rows = -self.critic.first(batch["observation"], self.greedy(batch["observation"]))
+        return Loss(rows, {"policy_loss": rows})

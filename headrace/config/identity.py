@@ -1,0 +1,45 @@
+"""The keys that give a run's stored data its meaning, and so cannot change."""
+
+import hashlib
+import json
+from fnmatch import fnmatch
+from typing import Any
+
+from headrace.config.schema import Config
+from headrace.errors import ConfigError
+
+IDENTITY = ("env.*", "algo.name", "algo.hidden", "algo.critics", "algo.dueling", "seed", "preprocess.*")
+REPLAY_LAYOUT = ("replay.capacity", "topology.shards")
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
+    return flat
+
+
+def _among(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch(key, pattern) for pattern in patterns)
+
+
+def fingerprint(config: Config) -> str:
+    identity = {key: value for key, value in flatten(config.portable()).items() if _among(key, IDENTITY)}
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def changes(saved: Config, config: Config) -> dict[str, str]:
+    """Each key that differs, and how."""
+    before, after = flatten(saved.portable()), flatten(config.portable())
+    absent = "not set"
+    return {
+        key: f"{before.get(key, absent)} → {after.get(key, absent)}"
+        for key in after | before
+        if before.get(key, absent) != after.get(key, absent)
+    }
+
+
+def check_resumable(saved: Config, config: Config) -> None:
+    for key, change in changes(saved, config).items():
+        if _among(key, IDENTITY + REPLAY_LAYOUT):
+            raise ConfigError(f"{key}: cannot change ({change}) for the run in {config.out}; choose another --out")

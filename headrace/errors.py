@@ -1,0 +1,12 @@
+"""The errors that users see."""
+
+
+class ConfigError(ValueError):
+    """The config, the environment or the run's folder cannot work. The message is one line that names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(line.strip() for line in message.splitlines()))
+
+
+class RunFailed(RuntimeError):
+    """Training started and could not go on."""

@@ -1,0 +1,1 @@
+"""Places services in processes and runs them on one machine."""

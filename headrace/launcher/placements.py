@@ -1,0 +1,122 @@
+"""What one process runs: one service, the updater with a lone learner, or everything.
+
+Services are imported where they are built, so that a replay process never loads torch.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Literal
+
+from headrace.config.schema import Config
+from headrace.runtime import Runtime
+from headrace.store.records import Role
+from headrace.system import keep_freed_memory, usable_cores
+from headrace.wire.sockets import Link, SocketLink
+
+if TYPE_CHECKING:
+    from headrace.model import Model
+    from headrace.services.updater.learners import Learners
+
+Placement = Role | Literal["trainer", "single"]
+Tick = Callable[[], str | None]
+
+
+class Process:
+    def __init__(self, config: Config, stop: threading.Event, cleanup: ExitStack) -> None:
+        self._config, self._stop, self._cleanup = config, stop, cleanup
+
+    def run(self, placement: Placement, index: int | None, metrics_port: int) -> None:
+        """Runs until it is stopped, which raises `Stopped`."""
+        runtime = self._runtime("updater" if placement in ("trainer", "single") else placement, metrics_port)
+        if placement != "replay":
+            _set_up_torch()
+        runtime.run(self._build(placement, runtime, index))
+
+    def _build(self, placement: Placement, runtime: Runtime, index: int | None) -> Tick:
+        match placement:
+            case "replay":
+                from headrace.services.replay.service import ReplayService
+
+                return ReplayService(runtime, index).tick
+            case "sampler":
+                from headrace.services.sampler.service import SamplerService
+
+                return SamplerService(runtime, index, self._shard_links(runtime)).tick
+            case "learner":
+                from headrace.services.learner.service import LearnerService
+
+                return LearnerService(
+                    runtime, index, self._shard_links(runtime), SocketLink(runtime, "updater", 0)
+                ).tick
+            case "evaluator":
+                from headrace.services.evaluator.service import EvaluatorService
+
+                return EvaluatorService(runtime, index).tick
+            case "updater":
+                from headrace.services.updater.learners import RemoteLearners
+                from headrace.services.updater.service import UpdaterService
+
+                return UpdaterService(runtime, lambda model: RemoteLearners(runtime, model)).tick
+            case "trainer":
+                from headrace.services.updater.service import UpdaterService
+
+                return UpdaterService(runtime, lambda model: self._local_learners(model, self._shard_links)).tick
+            case "single":
+                return self._single(runtime)
+
+    def _single(self, runtime: Runtime) -> Tick:
+        """The services take turns in a fixed order, so nothing that is learned depends on the clock."""
+        from headrace.launcher.in_process import DirectLink
+        from headrace.services.evaluator.service import EvaluatorService
+        from headrace.services.replay.service import ReplayService
+        from headrace.services.sampler.service import SamplerService
+        from headrace.services.updater.service import UpdaterService
+
+        topology = self._config.topology
+        shards: list[ReplayService] = []  # they can start only after the updater
+
+        def links(_: Runtime | None = None) -> list[Link]:
+            return [DirectLink(lambda request, i=index: shards[i].handle(request)) for index in range(topology.shards)]  # type: ignore[misc]
+
+        updater = UpdaterService(runtime, lambda model: self._local_learners(model, links))
+        shards += [ReplayService(self._runtime("replay"), index) for index in range(topology.shards)]
+        samplers = [SamplerService(self._runtime("sampler"), index, links()) for index in range(topology.samplers)]
+        evaluator = EvaluatorService(self._runtime("evaluator"), 0)
+
+        def tick() -> str | None:
+            worked = False
+            for sampler in samplers:
+                while updater.tick() is None or evaluator.tick() is None:
+                    runtime.check_stop()
+                worked |= sampler.tick() is None
+            return None if worked else "finish"
+
+        return tick
+
+    def _local_learners(self, model: "Model", links: Callable[[Runtime], Sequence[Link]]) -> "Learners":
+        from headrace.launcher.in_process import LocalLearners
+        from headrace.services.learner.core import Learner
+
+        learners = []
+        for index in range(self._config.topology.learners):
+            runtime = self._runtime("learner")
+            runtime.announce(index)
+            learners.append(Learner(self._config, model, links(runtime), index, usable_cores(), runtime.metrics))
+        return LocalLearners(learners)
+
+    def _runtime(self, role: Role, metrics_port: int = 0) -> Runtime:
+        runtime = Runtime(self._config, role, self._stop, metrics_port)
+        self._cleanup.callback(runtime.close)
+        return runtime
+
+    def _shard_links(self, runtime: Runtime) -> list[Link]:
+        return [SocketLink(runtime, "replay", shard) for shard in range(self._config.topology.shards)]
+
+
+def _set_up_torch() -> None:
+    import torch
+
+    torch.set_num_threads(1)  # its pool spins while idle, on cores that other services need; learners bring threads
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which some processors handle very slowly
+    keep_freed_memory()

@@ -1,0 +1,51 @@
+"""The progress bar."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from headrace.config.schema import Config
+from headrace.store.records import Control
+
+PLAIN_LINE_SECONDS = 10.0
+"""Where output is not a terminal, a line this often takes the bar's place."""
+
+
+class ProgressBar:
+    def __init__(self, config: Config, shown: bool) -> None:
+        self._console = Console(stderr=True)
+        self._plain = shown and not (self._console.is_terminal or self._console.is_jupyter)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.fields[details]}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            redirect_stdout=False,
+            disable=self._plain or not shown,
+        )
+        self._task = self._bar.add_task(f"{config.algo.name} {config.env.id}", total=config.steps, details="starting")
+        self._printed_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def print(self, line: str) -> None:
+        self._console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def show(self, control: Control) -> None:
+        returns = {"return": control.episode_return, "eval": control.eval_return}
+        details = "  ".join(f"{name} {value:.1f}" for name, value in returns.items() if value is not None)
+        self._bar.update(self._task, completed=min(control.trained_steps, control.steps), details=details, refresh=True)
+        if self._plain and time.monotonic() - self._printed_at > PLAIN_LINE_SECONDS:
+            self._printed_at = time.monotonic()
+            self.print(f"step {control.trained_steps}/{control.steps}  {details}".rstrip())

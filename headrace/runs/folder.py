@@ -1,0 +1,137 @@
+"""Where things are in a run's folder, and who may use it."""
+
+import logging
+from pathlib import Path
+from typing import IO, Self
+
+from pydantic import BaseModel
+
+from headrace.config.files import read_yaml, to_yaml
+from headrace.config.identity import changes, check_resumable
+from headrace.config.schema import Config
+from headrace.config.validation import validate
+from headrace.errors import ConfigError
+from headrace.runs.disk import lock, write_atomically
+from headrace.spaces import Spaces
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+AGENT = 0
+"""A run is a list of agents, and everything stored or sent is keyed by one. Today's algorithms have one each."""
+
+
+class Manifest(BaseModel):
+    """What a run's config does not say."""
+
+    format: int = FORMAT
+    incarnation: int = 0
+    """Raised each time an updater starts."""
+    spaces: Spaces
+    schedule_steps: int
+    wall_seconds: float = 0.0
+
+
+class Best(BaseModel):
+    env_steps: int
+    eval_return: float
+
+
+class Summary(BaseModel):
+    env_steps: int
+    updates: int
+    reapplied_updates: int
+    wall_seconds: float
+    eval_return: float | None
+    """Of the final weights, on fresh seeds. None if the evaluator did not answer in time."""
+    best: Best | None
+    """On the seeds that selected it, which flatters it."""
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_path = path / "config.yaml"
+        self.manifest_path = path / "run.json"
+        self.summary_path = path / "summary.json"
+        self.progress_path = path / "progress.csv"
+        self.tensorboard_path = path / "tensorboard"
+        self._checkpoints = path / "checkpoints"
+        self._replay = path / "replay"
+        self._live = path / ".live"
+        self.store_path = self._live / "store.sqlite"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> Self:
+        folder = cls(Path(path).expanduser().resolve())
+        if not folder.exists():
+            raise ConfigError(f"{path} is not a run's folder: it has no {folder.manifest_path.name}")
+        return folder
+
+    def exists(self) -> bool:
+        return self.manifest_path.is_file()
+
+    def checkpoint_path(self, name: str) -> Path:
+        return self._checkpoints / f"{name}.safetensors"
+
+    def shard_path(self, shard: int) -> Path:
+        return self._replay / f"agent-{AGENT}" / f"shard-{shard}"
+
+    def lock(self, owner: str) -> IO[bytes]:
+        try:
+            return lock(self._live / f"{owner}.lock")
+        except BlockingIOError:
+            raise ConfigError(f"out: {self.path} is in use by another {owner}") from None
+        except OSError as error:
+            raise ConfigError(f"out: cannot write to {self.path}: {error.strerror}") from None
+
+    def check(self, config: Config) -> None:
+        """Refuses a config that would overwrite something, or change the meaning of what is stored."""
+        if self.exists():
+            self.manifest()
+            if self.config_path.exists():
+                check_resumable(self.config(), config)
+            return
+        for path in (self.config_path, self.summary_path, self.progress_path, self._checkpoints, self._replay):
+            if path.exists():
+                raise ConfigError(f"out: {self.path} is not a run's folder, but has a {path.name}; choose another")
+
+    def begin(self, config: Config, spaces: Spaces) -> Manifest:
+        """Creates the run or takes it over. The caller holds the updater's lock."""
+        self.check(config)
+        manifest = self.manifest() if self.exists() else Manifest(spaces=spaces, schedule_steps=config.steps)
+        if manifest.spaces != spaces:
+            raise ConfigError(f"env: its spaces are not those that the run in {self.path} has; choose another --out")
+        if self.config_path.exists():
+            for key, change in changes(self.config(), config).items():
+                log.info("%s changes: %s", key, change)
+        manifest.incarnation += 1
+        manifest.schedule_steps = config.schedule_steps or manifest.schedule_steps
+        self.write_manifest(manifest)
+        write_atomically(self.config_path, to_yaml(config.portable()))
+        return manifest
+
+    def config(self) -> Config:
+        return validate(Config, read_yaml(self.config_path) | {"out": self.path})
+
+    def manifest(self) -> Manifest:
+        try:
+            manifest = Manifest.model_validate_json(self.manifest_path.read_bytes())
+        except ValueError:
+            raise ConfigError(f"{self.manifest_path} is damaged, or is not from Headrace") from None
+        if manifest.format > FORMAT:
+            raise ConfigError(f"{self.path} has format {manifest.format}, which needs a newer Headrace")
+        return manifest
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self.manifest_path, manifest.model_dump_json(indent=2).encode())
+
+    def summary(self) -> Summary | None:
+        return Summary.model_validate_json(self.summary_path.read_bytes()) if self.summary_path.exists() else None
+
+    def write_summary(self, summary: Summary) -> None:
+        write_atomically(self.summary_path, summary.model_dump_json(indent=2).encode() + b"\n")
+
+    def remove_store(self) -> None:
+        for path in self._live.glob(f"{self.store_path.name}*"):
+            path.unlink()

@@ -1,0 +1,1 @@
+"""What services publish for each other, on Redis or on SQLite."""

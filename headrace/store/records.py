@@ -1,0 +1,81 @@
+"""Everything that services publish in the store. Each record can be published again by its owner."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from headrace.spaces import Spaces
+
+Role = Literal["sampler", "replay", "learner", "updater", "evaluator"]
+Version = tuple[int, int]
+"""The updater's incarnation and a count within the run."""
+
+
+class Presence(BaseModel):
+    """From every service, for as long as it lives."""
+
+    role: Role
+    pid: int
+    metrics_url: str
+    address: str | None = None
+    flushed_for: int = 0
+    """A sampler has seen the run reach this step limit, and has nothing more to send."""
+
+
+class RunInfo(BaseModel):
+    """From the updater: what the other services need in order to start."""
+
+    fingerprint: str
+    spaces: Spaces
+    schedule_steps: int
+
+
+class Control(BaseModel):
+    """From the updater, after each burst of updates."""
+
+    steps: int
+    sample_below: int
+    """Samplers start a chunk only while the run has fewer env steps than this."""
+    updates: int
+    trained_steps: int
+    policy: Version
+    snapshot: Version | None
+    episode_return: float | None
+    eval_return: float | None
+    finished: bool
+
+
+class Policy(BaseModel):
+    """From the updater, for samplers."""
+
+    version: Version
+    weights: bytes
+
+
+class ShardState(BaseModel):
+    """From each shard, before it acknowledges a chunk."""
+
+    env_steps: int
+    size: int
+    episodes: int
+    return_sum: float
+    length_sum: float
+    moments: dict[str, bytes]
+
+
+class Snapshot(BaseModel):
+    """From the updater, for the evaluator."""
+
+    version: Version
+    weights: bytes
+    final: bool
+
+
+class Score(BaseModel):
+    """From the evaluator."""
+
+    snapshot: Version
+    mean_return: float
+    mean_length: float
+    fresh_return: float | None
+    """Of a final snapshot, on seeds that took no part in choosing the best."""

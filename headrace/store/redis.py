@@ -1,0 +1,67 @@
+"""The store on a Redis server. A table is a set of keys, each with a string of its own that can expire."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import ExponentialBackoff
+from redis.retry import Retry
+
+from headrace.errors import ConfigError
+
+LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
+
+
+def read_secret() -> str | None:
+    if path := os.environ.get("HEADRACE_SECRET_FILE"):
+        try:
+            return Path(path).read_text(encoding="utf-8-sig").strip()
+        except OSError as error:
+            raise ConfigError(f"HEADRACE_SECRET_FILE: {path}: {error.strerror}") from None
+    return os.environ.get("HEADRACE_SECRET")
+
+
+class RedisStore:
+    def __init__(self, url: str, prefix: str) -> None:
+        self._prefix = prefix
+        secret = read_secret()
+        if not secret and urlsplit(url).hostname not in LOCAL_HOSTS:
+            raise ConfigError(f"store: {url} is on another machine, so it needs a password in HEADRACE_SECRET")
+        try:
+            # Retrying is safe: every write is a total, never an increment.
+            retry = Retry(ExponentialBackoff(cap=1.0, base=0.02), retries=5)
+            self._redis: Any = redis.Redis.from_url(url, password=secret or None, retry=retry, socket_timeout=10)
+            self._redis.ping()
+        except (redis.RedisError, ValueError) as error:
+            raise ConfigError(f"store: cannot use {url}: {error}") from None
+
+    def put(self, table: str, key: int, value: bytes, seconds: float | None = None) -> None:
+        self._set(table, key, value, seconds, only_if_absent=False)
+
+    def claim(self, table: str, key: int, value: bytes, seconds: float) -> bool:
+        return self._set(table, key, value, seconds, only_if_absent=True)
+
+    def items(self, table: str) -> dict[int, bytes]:
+        keys = sorted(map(int, self._redis.smembers(self._name(table))))
+        values = self._redis.mget([self._name(table, key) for key in keys]) if keys else []
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+
+    def delete(self, table: str, key: int) -> None:
+        self._redis.pipeline().srem(self._name(table), key).delete(self._name(table, key)).execute()
+
+    def clear(self) -> None:
+        for name in self._redis.scan_iter(self._name("*"), count=1000):
+            self._redis.delete(name)
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _set(self, table: str, key: int, value: bytes, seconds: float | None, only_if_absent: bool) -> bool:
+        milliseconds = None if seconds is None else round(seconds * 1000)
+        pipeline = self._redis.pipeline().sadd(self._name(table), key)
+        return bool(pipeline.set(self._name(table, key), value, px=milliseconds, nx=only_if_absent).execute()[-1])
+
+    def _name(self, *parts: object) -> str:
+        return ":".join(map(str, (self._prefix, *parts)))

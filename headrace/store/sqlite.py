@@ -1,0 +1,52 @@
+"""The embedded store: one SQLite file that the processes of one machine share."""
+
+import math
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from headrace.runs.disk import lock
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._mutex = threading.Lock()
+        with lock(path.with_suffix(".lock"), wait=True):  # a switch to WAL does not wait for other connections
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            self._connection.executescript(
+                """
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = OFF;  -- all of it can be published again
+                CREATE TABLE IF NOT EXISTS entries (name, key, expires, value, PRIMARY KEY (name, key));
+                """
+            )
+
+    def put(self, table: str, key: int, value: bytes, seconds: float | None = None) -> None:
+        expires = math.inf if seconds is None else time.time() + seconds
+        self._execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", table, key, expires, value)
+
+    def claim(self, table: str, key: int, value: bytes, seconds: float) -> bool:
+        statement = """
+            INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO
+            UPDATE SET expires = excluded.expires, value = excluded.value WHERE expires <= ? RETURNING key
+        """
+        now = time.time()
+        return bool(self._execute(statement, table, key, now + seconds, value, now))
+
+    def items(self, table: str) -> dict[int, bytes]:
+        return dict(self._execute("SELECT key, value FROM entries WHERE name = ? AND expires > ?", table, time.time()))
+
+    def delete(self, table: str, key: int) -> None:
+        self._execute("DELETE FROM entries WHERE name = ? AND key = ?", table, key)
+
+    def clear(self) -> None:
+        self._execute("DELETE FROM entries")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _execute(self, statement: str, *parameters: Any) -> list[Any]:
+        with self._mutex:
+            return self._connection.execute(statement, parameters).fetchall()

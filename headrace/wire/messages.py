@@ -1,0 +1,124 @@
+"""Every message that crosses a socket. Each request has one reply.
+
+sampler → replay    AddRows → Added
+learner → replay    SampleRows → Sampled
+learner → updater   Gradient → Ticket
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from headrace.spaces import Columns, Layout
+
+Id = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class BadMessage(ValueError):
+    """Truncated, wrongly shaped or meant for another run. The receiver drops it and counts it."""
+
+
+class AddRows(BaseModel):
+    """Arrays: a chunk of steps, in order per env, and the totals of the episodes that end in it."""
+
+    kind: Literal["add_rows"] = "add_rows"
+    sender: Annotated[Id, Field(ge=1)]
+    """New each time a sampler starts."""
+    sequence: Annotated[Id, Field(ge=1)]
+
+
+class Added(BaseModel):
+    kind: Literal["added"] = "added"
+
+
+class SampleRows(BaseModel):
+    """Arrays: `row` and `td_error` of rows sampled earlier, to set their priorities."""
+
+    kind: Literal["sample_rows"] = "sample_rows"
+    rows: Id
+    n_step: Annotated[int, Field(ge=1, le=1000)]
+    seed: Id
+
+
+class Sampled(BaseModel):
+    """Arrays: one n-step window per row."""
+
+    kind: Literal["sampled"] = "sampled"
+    mass: float
+    """The shard's rows, or the sum of their priorities."""
+    least_priority: float
+
+
+class Ticket(BaseModel):
+    """Asks for one gradient. Arrays: `weights`."""
+
+    kind: Literal["ticket"] = "ticket"
+    incarnation: Id
+    number: Id
+    version: Id
+    """The updates that the weights have had."""
+    groups: tuple[str, ...]
+    rows: Annotated[Id, Field(ge=1)]
+    progress: float
+    """How far along the schedules are, from 0 to 1."""
+    report: bool
+
+
+class Gradient(BaseModel):
+    """Answers `ticket`, if any, and asks for the next. Arrays: `gradient`, and samples for histograms."""
+
+    kind: Literal["gradient"] = "gradient"
+    learner: Id
+    ticket: Ticket | None = None
+    report: dict[str, float] = Field(default_factory=dict)
+
+
+Body = AddRows | Added | SampleRows | Sampled | Ticket | Gradient
+BodyT = TypeVar("BodyT", bound=Body)
+
+
+@dataclass(frozen=True)
+class Message:
+    body: Body
+    arrays: Columns = field(default_factory=dict)
+
+    def body_as(self, kind: type[BodyT]) -> BodyT:
+        if not isinstance(self.body, kind):
+            raise BadMessage(f"expected {kind.__name__}, not {type(self.body).__name__}")
+        return self.body
+
+    def columns(self, layout: Layout, rows: int | None = None) -> Columns:
+        """The arrays that `layout` names, checked against it and for one common length."""
+        for name, (dtype, shape) in layout.items():
+            array = self.arrays.get(name)
+            if array is None or not array.ndim:
+                raise BadMessage(f"{name} is missing")
+            rows = len(array) if rows is None else rows
+            if array.dtype != dtype or array.shape != (rows, *shape):
+                raise BadMessage(f"{name} is {array.dtype}{array.shape}, not {dtype}{(rows, *shape)}")
+        return {name: self.arrays[name] for name in layout}
+
+
+EPISODES: Layout = {"episode_return": ("float64", ()), "episode_length": ("int64", ())}
+TD_ERRORS: Layout = {"row": ("int64", ()), "td_error": ("float32", ())}
+
+
+def chunk_layout(stored: Layout) -> Layout:
+    return stored | {
+        "next_observation": stored["observation"],
+        "env": ("int32", ()),
+        "ended": ("bool", ()),
+        "discounted_return": ("float64", ()),
+    }
+
+
+def window_layout(stored: Layout, n_step: int) -> Layout:
+    """`reward` holds each of the window's `length` rewards. `terminated` and `next_observation` are its last step's."""
+    return stored | {
+        "reward": ("float32", (n_step,)),
+        "length": ("int32", ()),
+        "next_observation": stored["observation"],
+        "row": ("int64", ()),
+        "priority": ("float32", ()),
+    }

@@ -1,0 +1,1 @@
+"""Scores snapshots of the policy on an environment of its own."""

@@ -1,0 +1,52 @@
+"""From raw windows to the batches that losses take. The work is done per block, off the path of each update."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headrace.algorithms.base import Batch
+from headrace.algorithms.losses import n_step_return
+from headrace.config.schema import Config
+from headrace.model import Model
+from headrace.services.learner.prefetch import Prefetcher
+from headrace.spaces import Columns
+
+
+class Batches:
+    def __init__(self, config: Config, model: Model, prefetcher: Prefetcher, random: np.random.Generator) -> None:
+        self._config, self._model, self._prefetcher, self._random = config, model, prefetcher, random
+        self._taken = slice(0, 0)
+        self._size = 0
+
+    def take(self, rows: int, progress: float) -> Batch:
+        if self._taken.stop + rows > self._size:
+            self._raw = self._prefetcher.next_block()
+            self._block = self._prepare(self._raw, progress)
+            self._taken, self._size = slice(0, 0), len(self._raw["row"])
+        self._taken = taken = slice(self._taken.stop, self._taken.stop + rows)
+        return {name: column[taken] for name, column in self._block.items()}
+
+    def prioritize(self, td_errors: Tensor) -> None:
+        """Takes the errors of the last batch, with one column per critic."""
+        self._raw["td_error"][self._taken] = td_errors.reshape(len(td_errors), -1).abs().mean(dim=1).cpu().numpy()
+
+    def _prepare(self, raw: Columns, progress: float) -> Batch:
+        model, replay = self._model, self._config.replay
+        beta = replay.beta + (1 - replay.beta) * progress * replay.anneal_beta
+        noise_shape = len(raw["row"]), model.spaces.action.width
+        arrays = {
+            name: raw[name] for name in ("observation", "action", "reward", "next_observation", "length", "terminated")
+        }
+        arrays["weight"] = raw["relative_priority"] ** beta
+        for name in model.algorithm.noise_columns:
+            arrays[name] = self._random.standard_normal(noise_shape, dtype=np.float32)
+        block = {name: torch.from_numpy(array).to(model.weights.device) for name, array in arrays.items()}
+        if model.spaces.action.discrete:
+            block["action"] = block["action"].long()
+        block["reward"], block["discount"] = n_step_return(
+            model.preprocessor.rewards(block["reward"]),
+            block.pop("length"),
+            block.pop("terminated"),
+            self._config.algo.gamma,
+        )
+        return block

@@ -1,0 +1,52 @@
+"""Answers a ticket with a gradient."""
+
+from collections.abc import Sequence
+
+import torch
+
+from headrace.config.schema import Config
+from headrace.metrics import Metrics
+from headrace.model import Model
+from headrace.seeds import random_stream
+from headrace.services.learner.batches import Batches
+from headrace.services.learner.gradients import GradientEngine
+from headrace.services.learner.prefetch import Prefetcher
+from headrace.wire.messages import Gradient, Ticket
+from headrace.wire.sockets import Link
+
+
+class Learner:
+    def __init__(
+        self, config: Config, model: Model, shards: Sequence[Link], index: int, cores: int, metrics: Metrics
+    ) -> None:
+        self._config, self._model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
+        batch_size, topology = config.algo.batch_size, config.topology
+        usual_rows = batch_size if topology.mode == "async" else batch_size // topology.learners
+        self._engine = GradientEngine(model, config.learner, batch_size, usual_rows, cores)
+        self._batches: Batches | None = None
+        self._gradients = metrics.counter("learner_gradients", "Gradients computed")
+
+    def compute(self, ticket: Ticket) -> tuple[Gradient, dict[str, torch.Tensor]]:
+        """Uses the weights that the model has now. The `gradient` tensor is overwritten by the next call."""
+        if self._batches is None:  # not before the first ticket, which says that warm-up is over
+            random = random_stream(self._config.seed, "learner", self._index, ticket.version)
+            prefetcher = Prefetcher(self._config, self._model.spaces.layout, self._shards, random)
+            self._batches = Batches(self._config, self._model, prefetcher, random)
+        with self._metrics.phase("batch"):
+            batch = self._batches.take(ticket.rows, ticket.progress)
+        with self._metrics.phase("gradient"):
+            reports = self._engine.compute(ticket.groups, batch)
+        self._gradients.inc()
+
+        answer, tensors = Gradient(learner=self._index, ticket=ticket), {"gradient": self._engine.gradient}
+        if reports and self._config.replay.prioritized and "td_error" in reports[0]:
+            self._batches.prioritize(torch.cat([report["td_error"] for report in reports]))
+        if reports and ticket.report:
+            values = {name: torch.cat([report[name].flatten() for report in reports]) for name in reports[0]}
+            answer.report = {
+                name: float((value.abs() if name == "td_error" else value).mean()) for name, value in values.items()
+            }
+            tensors["actions"] = batch["action"].flatten().float()
+            if "value" in values:
+                tensors["values"] = values["value"]
+        return answer, tensors

@@ -1,0 +1,69 @@
+"""Rows from all shards, many batches per request and one request ahead."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.config.schema import Config
+from headrace.spaces import Array, Columns, Layout
+from headrace.wire.messages import Message, Sampled, SampleRows, window_layout
+from headrace.wire.sockets import Link
+
+BLOCK_BYTES = 16 << 20
+UNIFORM_BATCHES = 32
+PRIORITIZED_BATCHES = 4
+"""Fewer, because a priority takes effect only in blocks that are requested after it is known."""
+
+
+def block_rows(config: Config, layout: Layout) -> int:
+    batch_bytes = config.algo.batch_size * sum(
+        np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values()
+    )
+    usual = PRIORITIZED_BATCHES if config.replay.prioritized else UNIFORM_BATCHES
+    return config.algo.batch_size * (config.learner.prefetch or max(1, min(usual, BLOCK_BYTES // batch_bytes)))
+
+
+class Prefetcher:
+    def __init__(self, config: Config, stored: Layout, shards: Sequence[Link], random: np.random.Generator) -> None:
+        self._shards, self._random, self._n_step = shards, random, config.algo.n_step
+        self._layout = window_layout(stored, self._n_step)
+        self._rows = block_rows(config, self._layout)
+        self._request(np.zeros(len(shards), dtype=int), None)  # only to learn each shard's mass
+        self._block = self._receive()
+        self._request(self._shares(), None)
+
+    def next_block(self) -> Columns:
+        """Independent draws from the whole of replay, in random order.
+
+        `relative_priority` is the least priority of all over each row's own. What the caller writes into
+        `td_error` goes back to the shards with the next request.
+        """
+        used, self._block = self._block, self._receive()
+        self._request(self._shares(), used)
+        return self._block
+
+    def _shares(self) -> Array:
+        return self._random.multinomial(self._rows, self._masses / self._masses.sum())
+
+    def _request(self, counts: Array, used: Columns | None) -> None:
+        used = used or {"shard": np.zeros(0), "row": np.zeros(0, np.int64), "td_error": np.zeros(0, np.float32)}
+        known = ~np.isnan(used["td_error"])
+        for index, (shard, count) in enumerate(zip(self._shards, counts.tolist(), strict=True)):
+            ours = known & (used["shard"] == index)
+            request = SampleRows(rows=count, n_step=self._n_step, seed=int(self._random.integers(2**63)))
+            shard.send(Message(request, {"row": used["row"][ours], "td_error": used["td_error"][ours]}))
+
+    def _receive(self) -> Columns:
+        replies = [shard.receive() for shard in self._shards]
+        states = [reply.body_as(Sampled) for reply in replies]
+        self._masses = np.array([state.mass for state in states])
+        parts = [reply.columns(self._layout) for reply in replies]
+        parts = [part | {"shard": np.full(len(part["row"]), index)} for index, part in enumerate(parts)]
+        block = parts[0]
+        if len(parts) > 1:
+            order = self._random.permutation(sum(len(part["row"]) for part in parts))
+            block = {name: np.concatenate([part[name] for part in parts])[order] for name in block}
+        block["relative_priority"] = min(state.least_priority for state in states if state.mass) / block["priority"]
+        block["td_error"] = np.full(len(block["row"]), np.nan, dtype=np.float32)
+        return block

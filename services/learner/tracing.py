@@ -1,0 +1,32 @@
+"""Records a function, with the backward passes inside it, as a graph that runs without Python.
+
+That removes autograd's and the interpreter's cost per operation, and frees the GIL so that threads run side by
+side. TorchScript is deprecated, so this is the only module that uses it; `learner.trace: false` does without.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+TensorFunction = Callable[..., tuple[Tensor, ...]]
+
+
+def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunction:
+    """Tensors that `function` closes over are held by reference, so the result follows changes to the weights."""
+    graph = make_fx(function)(*examples)
+    for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.replace_all_uses_with(node.args[0])
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        forward = torch.jit.trace(graph, examples, check_trace=False).forward
+
+    def run(*inputs: Tensor) -> tuple[Tensor, ...]:
+        # The optimizing executor spends its first calls profiling, and finds nothing to fuse on a CPU.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            return forward(*inputs)
+
+    return run

@@ -1,0 +1,71 @@
+"""One shard: takes chunks, keeps statistics of them, and answers requests for rows."""
+
+from pathlib import Path
+
+import numpy as np
+
+from headrace.config.schema import Config
+from headrace.moments import Moments
+from headrace.services.replay.mapped import mapped
+from headrace.services.replay.ring import Ring
+from headrace.services.replay.selectors import Prioritized, Uniform
+from headrace.spaces import Spaces
+from headrace.store.records import ShardState
+from headrace.wire.messages import EPISODES, TD_ERRORS, AddRows, BadMessage, Message, Sampled, SampleRows, chunk_layout
+
+
+class Shard:
+    def __init__(self, config: Config, spaces: Spaces, folder: Path, capacity: int) -> None:
+        replay, preprocess = config.replay, config.preprocess
+        self._chunk_layout = chunk_layout(spaces.layout)
+        self.ring = Ring(folder, spaces.layout, capacity)
+        self._selector = (
+            Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
+        )
+        self._episode_totals = mapped(folder / "episodes.npy", "float64", (3,))
+        tracked = {
+            "observation": spaces.observation.width if preprocess.observation == "normalize" else 0,
+            "discounted_return": 1 if preprocess.reward == "normalize" else 0,
+        }
+        self._moments = {
+            name: mapped(folder / f"{name}_moments.npy", "float64", (1 + 2 * width,))
+            for name, width in tracked.items()
+            if width
+        }
+
+    def add(self, message: Message) -> bool:
+        """Returns False for a chunk that is already here."""
+        request = message.body_as(AddRows)
+        chunk, episodes = message.columns(self._chunk_layout), message.columns(EPISODES)
+        count = len(chunk["env"])
+        if not 0 < count <= self.ring.capacity:
+            raise BadMessage(f"a chunk has 1 to {self.ring.capacity} rows, not {count}")
+        if self.ring.ledger.has(request.sender, request.sequence):
+            return False
+        self.ring.append(chunk, request.sender, request.sequence)
+        self._selector.admit(count)
+        returns, lengths = episodes["episode_return"], episodes["episode_length"]
+        self._episode_totals += (len(returns), returns.sum(), lengths.sum())
+        for name, packed in self._moments.items():
+            packed[:] = Moments.unpack(packed).merge(Moments.of(chunk[name])).pack()
+        return True
+
+    def sample(self, message: Message) -> Message:
+        request, feedback = message.body_as(SampleRows), message.columns(TD_ERRORS)
+        if request.rows and not self.ring.size:
+            raise BadMessage("the shard is empty")
+        self._selector.update(feedback["row"], feedback["td_error"])
+        rows, priorities = self._selector.draw(request.rows, np.random.default_rng(request.seed))
+        reply = Sampled(mass=self._selector.mass, least_priority=self._selector.least_priority)
+        return Message(reply, self.ring.windows(rows, request.n_step) | {"priority": priorities})
+
+    def state(self) -> ShardState:
+        episodes, return_sum, length_sum = self._episode_totals.tolist()
+        return ShardState(
+            env_steps=self.ring.ledger.written,
+            size=self.ring.size,
+            episodes=int(episodes),
+            return_sum=return_sum,
+            length_sum=length_sum,
+            moments={name: packed.tobytes() for name, packed in self._moments.items() if packed[0]},
+        )

@@ -1,0 +1,98 @@
+"""A shard's steps, each stored once, and the n-step windows gathered from them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from headrace.services.replay.ledger import Ledger
+from headrace.services.replay.mapped import GrowingArray, mapped
+from headrace.spaces import Array, Columns, Layout
+
+
+class Ring:
+    """One preallocated column per field, overwritten oldest first.
+
+    A step's next observation is the observation of its env's next step, and `link` says how many rows further
+    on that is. Links point forward only, so a live row's successor is live too. Where there is no next step, at
+    an episode's end or the newest step of an env, the observation is kept in `tails`, at index −link.
+    """
+
+    def __init__(self, folder: Path, layout: Layout, capacity: int) -> None:
+        self.capacity = capacity
+        self.ledger = Ledger(folder, capacity)
+        self._columns = {
+            name: mapped(folder / f"{name}.npy", dtype, (capacity, *shape)) for name, (dtype, shape) in layout.items()
+        }
+        self._link = mapped(folder / "link.npy", "int32", (capacity,))
+        self._tails = GrowingArray(folder / "tails.npy", *layout["observation"])
+        in_use = self._tails_of(self.ledger.oldest, self.ledger.written)
+        self._free_tails: list[int] = np.setdiff1d(np.arange(len(self._tails.rows)), in_use).tolist()
+        self._open_episodes: dict[tuple[int, int], int] = {}  # the newest row, by sender and env
+
+    @property
+    def size(self) -> int:
+        return self.ledger.written - self.ledger.oldest
+
+    def append(self, chunk: Columns, sender: int, sequence: int) -> None:
+        order = np.argsort(chunk["env"], kind="stable")
+        env, ended = chunk["env"][order], chunk["ended"][order]
+        rows = np.arange(len(env)) + self.ledger.written
+        slots = rows % self.capacity
+        last_of_env = np.append(env[1:] != env[:-1], True)
+        has_tail = last_of_env | ended
+
+        oldest = self.ledger.oldest
+        self.ledger.reserve(len(rows))
+        self._free_tails += self._tails_of(oldest, self.ledger.oldest).tolist()
+        for name, column in self._columns.items():
+            column[slots] = chunk[name][order]
+        self._link[slots] = 1
+        self._link[slots[has_tail]] = -self._keep_tails(chunk["next_observation"][order[has_tail]])
+        self.ledger.commit(len(rows), sender, sequence)
+
+        first_of_env = np.roll(last_of_env, 1)
+        for index, row in zip(env[first_of_env].tolist(), rows[first_of_env].tolist(), strict=True):
+            self._continue_episode(self._open_episodes.pop((sender, index), -1), row)
+        goes_on = last_of_env & ~ended
+        for index, row in zip(env[goes_on].tolist(), rows[goes_on].tolist(), strict=True):
+            self._open_episodes[sender, index] = row
+
+    def windows(self, rows: Array, n_step: int) -> Columns:
+        """Up to `n_step` steps from each row on, stopping at an episode's end or at the env's newest step."""
+        last = rows % self.capacity
+        window = {name: column.take(last, axis=0) for name, column in self._columns.items()}
+        rewards = np.zeros((len(rows), n_step), dtype=np.float32)
+        rewards[:, 0] = window["reward"]
+        length = np.ones(len(rows), dtype=np.int32)
+        link = self._link[last]
+        for offset in range(1, n_step):
+            goes_on = link > 0
+            last = (last + link * goes_on) % self.capacity
+            rewards[:, offset] = np.where(goes_on, self._columns["reward"][last], 0)
+            length += goes_on
+            link = self._link[last]
+        has_tail = link <= 0
+        next_observation = self._columns["observation"].take((last + link * ~has_tail) % self.capacity, axis=0)
+        next_observation[has_tail] = self._tails.rows[-link[has_tail]]
+        terminated = self._columns["terminated"][last]
+        ending = {"length": length, "terminated": terminated, "next_observation": next_observation}
+        return window | ending | {"reward": rewards, "row": rows}
+
+    def _continue_episode(self, previous: int, row: int) -> None:
+        if previous >= self.ledger.oldest:
+            slot = previous % self.capacity
+            self._free_tails.append(-int(self._link[slot]))
+            self._link[slot] = row - previous
+
+    def _tails_of(self, start: int, stop: int) -> Array:
+        link = self._link[np.arange(start, stop) % self.capacity]
+        return -link[link <= 0]
+
+    def _keep_tails(self, observations: Array) -> Array:
+        count, before = len(observations), len(self._tails.rows)
+        self._tails.reserve(before + count - len(self._free_tails))
+        self._free_tails += range(before, len(self._tails.rows))
+        indices = np.array(self._free_tails[-count:])
+        del self._free_tails[-count:]
+        self._tails.rows[indices] = observations
+        return indices

@@ -1,0 +1,72 @@
+"""The replay service: a shard behind a socket."""
+
+import time
+from contextlib import suppress
+
+from headrace.errors import ConfigError
+from headrace.runs.folder import RunFolder
+from headrace.runtime import HEARTBEAT_SECONDS, Runtime
+from headrace.services.replay.core import Shard
+from headrace.store.board import LEASE_SECONDS
+from headrace.wire.messages import Added, AddRows, Message
+from headrace.wire.sockets import POLL_MILLISECONDS, Server
+
+
+class ReplayService:
+    def __init__(self, runtime: Runtime, index: int | None) -> None:
+        self._runtime = runtime
+        config, metrics = runtime.config, runtime.metrics
+        folder = RunFolder(config.out)
+        self._index = self._lock_shard(folder, index)
+        spaces = runtime.join_run().spaces
+        capacity = config.shard_capacity(self._index)
+        self._shard = Shard(config, spaces, folder.shard_path(self._index), capacity)
+        self._added = metrics.counter("replay_rows_added", "Steps stored")
+        self._sampled = metrics.counter("replay_rows_sampled", "Rows served to learners")
+        metrics.gauge("replay_capacity", "Steps that this shard can hold").set(capacity)
+        metrics.gauge("replay_size", "Steps that this shard holds").set_function(lambda: self._shard.ring.size)
+        self._publish()
+        self._server = Server(runtime)
+        runtime.announce(self._index, self._server.address)
+
+    def tick(self) -> None:
+        self._server.serve(self._answer, "request", POLL_MILLISECONDS)
+        self.renew()
+
+    def renew(self) -> None:
+        if time.monotonic() - self._published_at > HEARTBEAT_SECONDS:
+            self._publish()
+
+    def handle(self, request: Message) -> Message:
+        metrics = self._runtime.metrics
+        if not isinstance(request.body, AddRows):
+            with metrics.phase("sample"):
+                reply = self._shard.sample(request)
+            self._sampled.inc(len(reply.arrays["row"]))
+            return reply
+        with metrics.phase("add"):
+            if self._shard.add(request):
+                self._added.inc(len(request.arrays["env"]))
+            else:
+                metrics.drop("duplicate")
+            self._publish()  # before the reply, so that the sampler's next look at the total includes its own chunk
+        return Message(Added())
+
+    def _answer(self, client: bytes, request: Message) -> None:
+        self._server.reply(client, self.handle(request))
+
+    def _publish(self) -> None:
+        self._runtime.board.publish(self._shard.state(), self._index, LEASE_SECONDS)
+        self._published_at = time.monotonic()
+
+    def _lock_shard(self, folder: RunFolder, index: int | None) -> int:
+        shards = self._runtime.config.topology.shards
+        if index is not None and index >= shards:
+            raise ConfigError(f"--index: {index} is not below topology.shards, {shards}")
+        for candidate in range(shards) if index is None else [index]:
+            with suppress(ConfigError):
+                self._runtime.on_close(folder.lock(f"shard-{candidate}").close)
+                return candidate
+        raise ConfigError(
+            f"topology.shards: another replay service already holds {'each' if index is None else 'that'} shard"
+        )

@@ -1,0 +1,1 @@
+"""Steps environments with the latest policy and sends the steps to replay."""

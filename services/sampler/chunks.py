@@ -1,0 +1,50 @@
+"""Gathers steps into one chunk per shard."""
+
+import numpy as np
+
+from headrace.envs.stepping import Step
+from headrace.spaces import Array, Columns, Layout
+from headrace.wire.messages import chunk_layout
+
+
+class ChunkBuilder:
+    """An episode stays on one shard, so windows never span two. An env's episodes take the shards in turn."""
+
+    def __init__(self, layout: Layout, envs: int, shards: int, first_shard: int, gamma: float) -> None:
+        self.rows = 0
+        self._layout, self._shards, self._gamma = chunk_layout(layout), shards, gamma
+        self._env = np.arange(envs)
+        self._shard = (self._env + first_shard) % shards
+        self._return = np.zeros(envs)
+        self._discounted_return = np.zeros(envs)
+        self._length = np.zeros(envs, dtype=np.int64)
+        self._steps: list[Columns] = []
+
+    def add(self, observation: Array, action: Array, step: Step) -> None:
+        reward = step.reward * step.real
+        self._return = self._return + reward
+        self._discounted_return = self._gamma * self._discounted_return + reward
+        self._length = self._length + step.real
+        self._steps.append(
+            step._asdict()
+            | {"observation": observation, "action": action, "env": self._env, "shard": self._shard}
+            | {"episode_return": self._return, "episode_length": self._length}
+            | {"discounted_return": self._discounted_return}
+        )
+        self.rows += int(np.count_nonzero(step.real))
+        if step.ended.any():
+            self._return, self._length = self._return * ~step.ended, self._length * ~step.ended
+            self._discounted_return = self._discounted_return * ~step.ended
+            self._shard = (self._shard + step.ended) % self._shards
+
+    def take(self) -> dict[int, Columns]:
+        """The steps since the last call, by shard."""
+        steps, self._steps, self.rows = self._steps, [], 0
+        columns = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+        chunks = {}
+        for shard in np.unique(columns["shard"][columns["real"]]).tolist():
+            ours = columns["real"] & (columns["shard"] == shard)
+            chunk = {name: columns[name][ours].astype(dtype, copy=False) for name, (dtype, _) in self._layout.items()}
+            ends = ours & columns["ended"]
+            chunks[shard] = chunk | {name: columns[name][ends] for name in ("episode_return", "episode_length")}
+        return chunks

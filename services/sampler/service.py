@@ -1,0 +1,101 @@
+"""The sampler service: collects a chunk whenever the limiter allows one, and delivers it."""
+
+import math
+import secrets
+import time
+from collections.abc import Sequence
+
+from headrace.envs.making import make_envs
+from headrace.envs.stepping import EnvBatch
+from headrace.errors import ConfigError
+from headrace.runtime import Runtime
+from headrace.services.sampler.core import Sampler
+from headrace.store.records import Control, Policy, ShardState, Version
+from headrace.wire.messages import Added, AddRows, Message
+from headrace.wire.sockets import Link
+
+FLUSH_SECONDS = 0.5
+"""A slow env's steps are delivered at least this often, full chunk or not."""
+
+
+class SamplerService:
+    def __init__(self, runtime: Runtime, index: int | None, shards: Sequence[Link]) -> None:
+        self._runtime, self._shards = runtime, shards
+        config, metrics = runtime.config, runtime.metrics
+        runtime.announce(index)
+        envs = EnvBatch(make_envs(config.env, config.sampler.envs), config.env.id)
+        runtime.on_close(envs.close)
+        run = runtime.join_run()
+        if envs.spaces != run.spaces:
+            raise ConfigError(f"env: {config.env.id} has other spaces here than at the updater")
+        env_steps = runtime.wait_for("replay", self._env_steps)
+        self._sampler = Sampler(config, envs, runtime.index, env_steps, run.schedule_steps, metrics)
+
+        # The last vector step may carry a chunk past its size, and it must still fit a shard.
+        self._chunk_rows = min(
+            config.sampler.chunk, config.sampler.weights_every, config.shard_capacity(0) - envs.count + 1
+        )
+        self._flush_seconds = math.inf if config.topology.mode == "single" else FLUSH_SECONDS
+        self._sender, self._sequence = 1 + secrets.randbits(62), 0
+        self._version: Version | None = None
+        self._steps_on_version = 0
+        self._flushed_for = 0
+        self._steps = metrics.counter("sampler_steps", "Env steps that replay has acknowledged")
+        self._episodes = metrics.counter("sampler_episodes", "Episodes finished")
+        self._return = metrics.gauge("sampler_episode_return", "Return of the last episode, exploration included")
+        self._length = metrics.gauge("sampler_episode_length", "Steps in the last episode")
+        self._exploration = metrics.gauge("sampler_exploration", "Current ε or σ")
+        self._lag = metrics.gauge("sampler_policy_lag", "Updates applied since the weights in use were published")
+        self._return.set(math.nan)
+
+    def tick(self) -> str | None:
+        control, env_steps = self._runtime.board.read(Control), self._env_steps()
+        if control is None or env_steps is None:
+            return "updater" if control is None else "replay"
+        if env_steps >= control.steps:
+            if self._flushed_for != control.steps:
+                self._flushed_for = control.steps
+                self._runtime.update_presence(flushed_for=control.steps)
+            return "finish"
+        if env_steps >= control.sample_below:
+            return "limiter"
+        self._take_weights(control)
+        self._collect(env_steps, min(self._chunk_rows, control.steps - env_steps))
+        self._deliver()
+        return None
+
+    def _env_steps(self) -> int | None:
+        shards = self._runtime.board.read_all(ShardState).values()
+        return sum(shard.env_steps for shard in shards) if len(shards) == len(self._shards) else None
+
+    def _take_weights(self, control: Control) -> None:
+        due = self._version is None or self._steps_on_version >= self._runtime.config.sampler.weights_every
+        if due and control.policy != self._version:
+            with self._runtime.metrics.phase("weights"):
+                policy = self._runtime.wait_for("updater", lambda: self._runtime.board.read(Policy))
+                self._sampler.model.load_acting_weights(policy.weights)
+            self._version, self._steps_on_version = policy.version, 0
+        self._lag.set(max(0, control.updates - self._version[1]) if self._version else 0)
+
+    def _collect(self, env_steps: int, rows: int) -> None:
+        chunks, deadline = self._sampler.chunks, time.monotonic() + self._flush_seconds
+        while chunks.rows < rows:
+            self._sampler.step(env_steps + chunks.rows)
+            if time.monotonic() > deadline or self._runtime.stop.is_set():
+                break
+        self._steps_on_version += chunks.rows
+        self._exploration.set(self._sampler.exploration.level(env_steps))
+
+    def _deliver(self) -> None:
+        with self._runtime.metrics.phase("send"):
+            chunks = self._sampler.chunks.take()
+            self._sequence += 1
+            for shard, chunk in chunks.items():
+                self._shards[shard].send(Message(AddRows(sender=self._sender, sequence=self._sequence), chunk))
+        for shard, chunk in chunks.items():
+            self._shards[shard].receive().body_as(Added)
+            self._steps.inc(len(chunk["env"]))
+            if episodes := len(chunk["episode_return"]):
+                self._episodes.inc(episodes)
+                self._return.set(chunk["episode_return"][-1])
+                self._length.set(chunk["episode_length"][-1])

@@ -1,0 +1,1 @@
+"""Owns the weights: applies gradients, paces the run and writes its folder."""

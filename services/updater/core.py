@@ -1,0 +1,83 @@
+"""The weights, their optimizers and the run's counters."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from headrace.config.schema import Config
+from headrace.model import Model
+from headrace.runs.checkpoints import Checkpoint, Counters
+from headrace.services.updater.limiter import Limiter, pace_for
+from headrace.services.updater.optimizer import GroupOptimizer
+
+
+class Updater:
+    def __init__(self, config: Config, model: Model, schedule_steps: int, saved: Checkpoint | None = None) -> None:
+        self.model = model
+        self.counters = saved.counters if saved else Counters()
+        self.counters.pace = pace_for(config.replay, self.counters)
+        self.limiter = Limiter(self.counters.pace, config.replay.slack)
+        optimizers = self._all_optimizers = {name: GroupOptimizer(model, name, config.algo) for name in model.groups}
+        self.optimizers = {name: optimizers[name] for name, group in model.groups.items() if group.loss}
+        self.gradient_norms: dict[str, float] = {}
+        self._schedule_steps = schedule_steps
+        waited = self.counters.updates_since_due
+        for name, optimizer in self.optimizers.items():
+            waited[name] = min(waited.get(name, 0), optimizer.period - 1)  # the period may have changed
+        if saved:
+            model.restore(saved.arrays)
+            for optimizer in optimizers.values():
+                optimizer.restore(saved.arrays)
+
+    @property
+    def trained_steps(self) -> int:
+        return self.limiter.steps_trained(self.counters.updates, self.counters.env_steps)
+
+    @property
+    def progress(self) -> float:
+        return min(1.0, self.trained_steps / self._schedule_steps)
+
+    def groups_due(self, promised: list[tuple[str, ...]]) -> tuple[str, ...]:
+        """The groups of the next update, given those of the updates under way.
+
+        It counts what was applied, so a group whose gradient was dropped is due again and its period holds exactly.
+        """
+        waited = self.counters.updates_since_due
+        return tuple(
+            name
+            for name, optimizer in self.optimizers.items()
+            if waited[name] + len(promised) + 1 >= optimizer.period * (1 + sum(name in groups for groups in promised))
+        )
+
+    def apply(self, gradient: Tensor, groups: tuple[str, ...]) -> bool:
+        """Makes one update. If any of the gradient is not finite, changes nothing and returns False."""
+        if not self._step(gradient, groups):
+            return False
+        counters = self.counters
+        counters.updates += 1
+        for name, optimizer in self.optimizers.items():
+            counters.updates_since_due[name] += 1 - optimizer.period * (name in groups)
+            optimizer.follow(counters.updates)
+        return True
+
+    def reapply(self, gradient: Tensor, groups: tuple[str, ...]) -> None:
+        """Moves the weights only: the limiter, periods and targets count fresh gradients."""
+        self.counters.reapplied_updates += self._step(gradient, groups)
+
+    def checkpoint(self) -> Checkpoint:
+        arrays = self.model.state()
+        for optimizer in self._all_optimizers.values():
+            arrays |= optimizer.state()
+        return Checkpoint(self.counters.model_copy(update={"trained_steps": self.trained_steps}, deep=True), arrays)
+
+    def _step(self, gradient: Tensor, groups: tuple[str, ...]) -> bool:
+        parts = {name: gradient[self.optimizers[name].slice] for name in groups}
+        norms = {name: math.sqrt(torch.dot(part, part)) for name, part in parts.items()}
+        if not math.isfinite(sum(norms.values())):
+            return False
+        progress = self.progress
+        for name, part in parts.items():
+            self.optimizers[name].step(part, norms[name], progress)
+        self.gradient_norms |= norms
+        return True

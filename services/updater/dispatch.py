@@ -1,0 +1,144 @@
+"""Hands tickets to learners and applies what comes back."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from torch import Tensor
+
+from headrace.config.schema import Config
+from headrace.errors import RunFailed
+from headrace.metrics import Metrics
+from headrace.services.updater.core import Updater
+from headrace.services.updater.observations import Observations
+from headrace.wire.messages import Gradient, Ticket
+
+MAX_NON_FINITE_IN_A_ROW = 100
+
+
+@dataclass
+class Round:
+    """One update under way."""
+
+    groups: tuple[str, ...]
+    awaited: int
+    gradient: Tensor | None = None
+    report: dict[str, float] = field(default_factory=dict)
+
+
+class Dispatcher:
+    """In `async` each learner has a round of its own. Otherwise there is one round, and the learners share its rows."""
+
+    def __init__(self, config: Config, updater: Updater, incarnation: int, metrics: Metrics) -> None:
+        self.observations = Observations(updater, metrics)
+        self._updater, self._incarnation, self._metrics = updater, incarnation, metrics
+        self._topology, self._batch_size = config.topology, config.algo.batch_size
+        self._idle: list[int] = []
+        self._tickets: dict[int, Ticket] = {}  # by learner
+        self._rounds: dict[int, Round] = {}  # by ticket number
+        self._numbers = count()
+        self._non_finite_in_a_row = 0
+        self._reusable: list[tuple[Tensor, tuple[str, ...]]] = []
+        self._staleness = metrics.histogram("staleness", "Updates since a gradient's weights", (0, 1, 2, 4, 8, 16, 32))
+
+    @property
+    def learners(self) -> set[int]:
+        return {*self._idle, *self._tickets}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tickets)
+
+    @property
+    def can_reapply(self) -> bool:
+        return bool(self._reusable and self._rounds)
+
+    def assign(self, until_updates: int) -> dict[int, Ticket]:
+        """New tickets by learner, for as many updates as can start without passing `until_updates`."""
+        assigned: dict[int, Ticket] = {}
+        alone = self._topology.mode == "async"
+        while self._idle and self._updater.counters.updates + len(self._rounds) < until_updates:
+            # More rounds at once than the staleness bound allows would only be dropped.
+            if len(self._tickets) > (self._topology.max_staleness if alone else 0):
+                break
+            assigned |= self._open_round(self._idle[:1] if alone else sorted(self._idle)[: self._batch_size])
+        return assigned
+
+    def receive(self, answer: Gradient, tensors: dict[str, Tensor]) -> None:
+        """Whatever it holds, a message from a learner also says that the learner is free."""
+        ticket = self._tickets.get(answer.learner)
+        if (
+            ticket
+            and answer.ticket
+            and (answer.ticket.incarnation, answer.ticket.number) == (ticket.incarnation, ticket.number)
+        ):
+            del self._tickets[answer.learner]
+            self._add_share(ticket, answer.report, tensors)
+        else:
+            if answer.ticket and answer.ticket.incarnation != self._incarnation:
+                self._metrics.drop("old_incarnation")
+            self.dismiss(answer.learner)  # it restarted, or never got its ticket
+        self._idle.append(answer.learner)
+
+    def dismiss(self, learner: int) -> None:
+        """Forgets a learner. The update that it was working on starts over."""
+        if learner in self._idle:
+            self._idle.remove(learner)
+        if ticket := self._tickets.pop(learner, None):
+            self._rounds.pop(ticket.number, None)
+
+    def reapply(self) -> None:
+        with self._metrics.phase("apply"):
+            self._updater.reapply(*self._reusable.pop())
+
+    def _open_round(self, learners: list[int]) -> dict[int, Ticket]:
+        updater, number = self._updater, next(self._numbers)
+        groups = updater.groups_due([under_way.groups for under_way in self._rounds.values()])
+        self._rounds[number] = Round(groups, awaited=len(learners))
+        report = self.observations.wants_report(groups)
+        for position, learner in enumerate(learners):
+            self._idle.remove(learner)
+            self._tickets[learner] = Ticket(
+                incarnation=self._incarnation,
+                number=number,
+                version=updater.counters.updates,
+                groups=groups,
+                rows=(self._batch_size + position) // len(learners),
+                progress=updater.progress,
+                report=report,
+            )
+        return {learner: self._tickets[learner] for learner in learners}
+
+    def _add_share(self, ticket: Ticket, report: dict[str, float], tensors: dict[str, Tensor]) -> None:
+        if (update := self._rounds.get(ticket.number)) is None:
+            self._metrics.drop("round_abandoned")
+            return
+        # Each share is already divided by the whole batch's size.
+        update.gradient = tensors["gradient"] if update.gradient is None else update.gradient.add_(tensors["gradient"])
+        for name, mean in report.items():
+            update.report[name] = update.report.get(name, 0.0) + mean * ticket.rows / self._batch_size
+        update.awaited -= 1
+        if not update.awaited:
+            del self._rounds[ticket.number]
+            if self._apply(ticket, update.gradient) and ticket.report:
+                self.observations.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
+
+    def _apply(self, ticket: Ticket, gradient: Tensor) -> bool:
+        staleness = self._updater.counters.updates - ticket.version
+        self._staleness.observe(staleness)
+        if staleness > self._topology.max_staleness:
+            self._metrics.drop("stale")
+            return False
+        with self._metrics.phase("apply"):
+            applied = self._updater.apply(gradient, ticket.groups)
+        if applied:
+            self._non_finite_in_a_row = 0
+            self._reusable = [(gradient, ticket.groups)] * self._topology.max_reapplies
+            return True
+        self._metrics.drop("non_finite")
+        self._non_finite_in_a_row += 1
+        if self._non_finite_in_a_row >= MAX_NON_FINITE_IN_A_ROW:
+            raise RunFailed(
+                f"{MAX_NON_FINITE_IN_A_ROW} gradients in a row were not finite; "
+                "lower algo.lr, or scale the observations and rewards with preprocess"
+            )
+        return False

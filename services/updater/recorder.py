@@ -1,0 +1,126 @@
+"""Everything that the updater writes into the run's folder, and when."""
+
+import logging
+import time
+
+from headrace.runs.folder import Manifest, RunFolder, Summary
+from headrace.runs.status import final_summary
+from headrace.runtime import Runtime
+from headrace.services.updater.core import Updater
+from headrace.services.updater.evaluations import Candidate, Evaluations
+from headrace.services.updater.experience import Experience
+from headrace.services.updater.journal import Journal
+from headrace.services.updater.observations import Observations
+from headrace.store.records import Snapshot
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(
+        self, runtime: Runtime, manifest: Manifest, updater: Updater, observations: Observations, experience: Experience
+    ) -> None:
+        config = self._config = runtime.config
+        self._folder, self._manifest, self._metrics = RunFolder(config.out), manifest, runtime.metrics
+        self._updater, self._observations, self._experience = updater, observations, experience
+        self.evaluations = Evaluations(runtime.board, self._folder.checkpoint_path("best"), runtime.metrics)
+        self._journal = Journal(self._folder, updater.model.algorithm.reports)
+        self._clock_origin = runtime.started - manifest.wall_seconds
+        self._recorded_steps = updater.counters.trained_steps
+        self._saved_at, self._saved_counters = time.monotonic(), updater.counters.model_copy(deep=True)
+        self._snapshots = 0
+        self._final_deadline: float | None = None
+        summary = final_summary(self._folder, config.steps)
+        self.finished = summary is not None and summary.eval_return is not None
+        self.latest: dict[str, float] = {}
+        """The last value of each column of progress.csv."""
+        self._returns = runtime.metrics.gauge("return", "Mean return, as last written to progress.csv", "kind")
+
+    @property
+    def next_milestone(self) -> int:
+        """The next step count at which something is recorded."""
+        periods = self._config.log.every, self._config.eval.every
+        return min((self._recorded_steps // period + 1) * period for period in periods)
+
+    def record(self, env_steps: int, final: bool = False) -> None:
+        """Adds a row to the journal, and whatever else has come due since the last."""
+        config, model = self._config, self._updater.model
+        before, self._recorded_steps = self._recorded_steps, env_steps
+        row = {"updates": self._updater.counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
+        self._note(env_steps, row | self._experience.take_episode_means() | self._observations.take_means())
+        if final or env_steps // config.log.histograms_every > before // config.log.histograms_every:
+            self._journal.add_histograms(env_steps, self._observations.histograms())
+        if final or env_steps // config.eval.every > before // config.eval.every:
+            self._snapshots += 1
+            version = self._manifest.incarnation, self._snapshots
+            checkpoint = self._updater.checkpoint()
+            checkpoint.counters.trained_steps = env_steps
+            self.evaluations.add(
+                Candidate(Snapshot(version=version, weights=model.dump_acting_weights(), final=final), checkpoint)
+            )
+
+    @property
+    def finishing(self) -> bool:
+        return self.finished or self._final_deadline is not None
+
+    def begin_finishing(self) -> None:
+        self._save()
+        self.record(self._updater.counters.env_steps, final=True)
+        self._final_deadline = time.monotonic() + self._config.eval.final_wait
+
+    def tick(self) -> None:
+        if self.finished:
+            return
+        if result := self.evaluations.collect():
+            env_steps, score = result
+            self._note(env_steps, {"eval_return": score.mean_return, "eval_length": score.mean_length})
+            if score.fresh_return is not None:
+                return self._finish(score.fresh_return)
+        if self._final_deadline and time.monotonic() > self._final_deadline:
+            log.warning("the last evaluation took longer than eval.final_wait, so the summary has no eval_return")
+            return self._finish(None)
+        self._journal.write(held=self.evaluations.pending_steps)
+        if time.monotonic() - self._saved_at > self._config.log.checkpoint_seconds:
+            self._save()
+
+    def close(self) -> None:
+        if not self.finished:
+            self._save()
+            # The final row is left for the resumed run, which will have its score.
+            self._journal.write(held={self._recorded_steps} if self.finishing else ())
+        self._journal.close()
+
+    def _note(self, env_steps: int, values: dict[str, float]) -> None:
+        self._journal.add(env_steps, values)
+        self.latest |= values
+        for kind in ("episode", "eval"):
+            if f"{kind}_return" in values:
+                self._returns.labels(kind).set(values[f"{kind}_return"])
+
+    def _save(self) -> None:
+        with self._metrics.phase("save"):
+            if self._updater.counters != self._saved_counters:
+                self._updater.checkpoint().write(self._folder.checkpoint_path("latest"))
+                self._saved_counters = self._updater.counters.model_copy(deep=True)
+            self._manifest.wall_seconds = self._wall_seconds()
+            self._folder.write_manifest(self._manifest)
+        self._saved_at = time.monotonic()
+
+    def _finish(self, eval_return: float | None) -> None:
+        self._journal.write()
+        self._save()
+        counters = self._updater.counters
+        summary = Summary(
+            env_steps=counters.env_steps,
+            updates=counters.updates,
+            reapplied_updates=counters.reapplied_updates,
+            wall_seconds=round(self._manifest.wall_seconds, 3),
+            eval_return=eval_return,
+            best=self.evaluations.best,
+        )
+        self._folder.write_summary(summary)
+        self.finished = True
+        log.debug("finished: %s", summary)
+
+    def _wall_seconds(self) -> float:
+        return time.monotonic() - self._clock_origin

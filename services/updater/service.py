@@ -1,0 +1,145 @@
+"""The updater service: reads how far the samplers are, makes the updates that are owed, and publishes."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from headrace.config.loading import check_spaces
+from headrace.envs.making import probe_spaces
+from headrace.model import Model, choose_device
+from headrace.runs.checkpoints import Checkpoint
+from headrace.runs.folder import RunFolder
+from headrace.runtime import Runtime
+from headrace.services.updater.core import Updater
+from headrace.services.updater.dispatch import Dispatcher
+from headrace.services.updater.experience import Experience
+from headrace.services.updater.learners import Learners
+from headrace.services.updater.recorder import Recorder
+from headrace.store.records import Control, Policy, RunInfo, Score, Version
+
+log = logging.getLogger(__name__)
+
+# Updates come in bursts, and the store is read and written only between them.
+BURST_UPDATES = 64
+BURST_SECONDS = 0.2
+
+
+class UpdaterService:
+    def __init__(self, runtime: Runtime, make_learners: Callable[[Model], Learners]) -> None:
+        self._runtime = runtime
+        config, board, metrics = runtime.config, runtime.board, runtime.metrics
+        folder = RunFolder(config.out)
+        runtime.on_close(folder.lock("updater").close)
+        device, spaces = choose_device(config.device), probe_spaces(config.env)
+        check_spaces(config, spaces)
+        model = Model(config, spaces, device)
+        manifest = folder.begin(config, spaces)
+        latest = folder.checkpoint_path("latest")
+        saved = Checkpoint.read(latest) if latest.exists() else None
+        if saved:
+            log.info("resuming at step %d, update %d", saved.counters.env_steps, saved.counters.updates)
+
+        self._incarnation = manifest.incarnation
+        self._updater = updater = Updater(config, model, manifest.schedule_steps, saved)
+        self._dispatcher = Dispatcher(config, updater, manifest.incarnation, metrics)
+        self._experience = Experience(board, config.topology.shards)
+        self._recorder = Recorder(runtime, manifest, updater, self._dispatcher.observations, self._experience)
+        runtime.on_close(self._close)
+        self._learners = make_learners(model)
+        # Short enough that samplers hear of progress before they have used up their slack.
+        ratio = config.replay.updates_per_step
+        self._burst = max(1, int(min(BURST_UPDATES, ratio * config.replay.slack / 4))) if ratio else BURST_UPDATES
+        self._control: Control | None = None
+
+        counters = updater.counters
+        metrics.gauge("env_steps", "Steps stored, over all shards").set_function(lambda: counters.env_steps)
+        metrics.gauge("updates", "Updates applied").set_function(lambda: counters.updates)
+        reapplied = metrics.gauge("reapplied_updates", "Gradients applied again, which `updates` leaves out")
+        reapplied.set_function(lambda: counters.reapplied_updates)
+        board.forget(Score)  # a Redis may remember an earlier run in the same folder
+        board.publish(RunInfo(fingerprint=runtime.codec.run, spaces=spaces, schedule_steps=manifest.schedule_steps))
+        self._publish()
+        runtime.announce(0, self._learners.address)
+
+    def tick(self) -> str | None:
+        waiting_for = "evaluator" if self._recorder.finishing else self._advance()
+        self._recorder.tick()
+        self._publish()
+        return "finish" if self._recorder.finished else waiting_for
+
+    def _advance(self) -> str | None:
+        updater, counters, steps = self._updater, self._updater.counters, self._runtime.config.steps
+        flushed = counters.env_steps >= steps and self._samplers_flushed()  # before the count, which is then final
+        if not self._count_experience():
+            return "replay"
+        milestone = self._recorder.next_milestone
+        if updater.trained_steps >= milestone and milestone < steps and not self._is_last(updater.trained_steps):
+            self._recorder.record(updater.trained_steps if updater.limiter.free_running else milestone)
+        elif flushed and updater.trained_steps == counters.env_steps:
+            self._recorder.begin_finishing()
+        else:
+            # Stop at the milestone, so that what is recorded there does not depend on timing.
+            exact = milestone < steps and not updater.limiter.free_running
+            allowed = updater.limiter.updates_allowed(
+                min(counters.env_steps, milestone) if exact else counters.env_steps
+            )
+            if counters.updates >= allowed:
+                return "sampler"
+            self._update(allowed)
+        return None
+
+    def _is_last(self, trained_steps: int) -> bool:
+        """Whether a record now would stand at the run's last step, which the final one takes."""
+        return self._updater.limiter.free_running and trained_steps >= self._runtime.config.steps
+
+    def _update(self, allowed: int) -> None:
+        counters, deadline = self._updater.counters, time.monotonic() + BURST_SECONDS
+        burst_end = min(allowed, counters.updates + self._burst)
+        while counters.updates < burst_end and time.monotonic() < deadline:
+            self._learners.work(self._dispatcher, allowed)
+
+    def _count_experience(self) -> bool:
+        experience, counters = self._experience, self._updater.counters
+        if not experience.refresh():
+            return False
+        if experience.env_steps < counters.env_steps:
+            log.warning(
+                "replay has %d of %d steps; collecting the rest again", experience.env_steps, counters.env_steps
+            )
+        if experience.env_steps != counters.env_steps:
+            self._updater.model.preprocessor.adopt(experience.moments())
+        counters.env_steps, counters.replay_size = experience.env_steps, experience.size
+        return True
+
+    def _samplers_flushed(self) -> bool:
+        samplers = self._runtime.board.services("sampler").values()
+        return all(sampler.flushed_for >= self._runtime.config.steps for sampler in samplers)
+
+    def _publish(self) -> None:
+        updater, recorder, board = self._updater, self._recorder, self._runtime.board
+        updates = updater.counters.updates
+        policy: Version = self._incarnation, updates
+        control = Control(
+            steps=self._runtime.config.steps,
+            sample_below=updater.limiter.sample_below(updates),
+            updates=updates,
+            trained_steps=updater.trained_steps,
+            policy=policy,
+            snapshot=recorder.evaluations.on_offer,
+            episode_return=recorder.latest.get("episode_return"),
+            eval_return=recorder.latest.get("eval_return"),
+            finished=recorder.finished,
+        )
+        if control != self._control:
+            with self._runtime.metrics.phase("publish"):
+                if self._control is None or policy != self._control.policy:
+                    board.publish(Policy(version=policy, weights=updater.model.dump_acting_weights()))
+                board.publish(control)
+            self._control = control
+
+    def _close(self) -> None:
+        try:
+            if not self._recorder.finishing:
+                self._count_experience()
+        finally:
+            self._recorder.close()
