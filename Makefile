@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test lint bench bench-learning
+.PHONY: train test lint bench bench-returns bench-learning
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -19,6 +19,9 @@ lint: .venv/has-dev
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-returns: .venv/has-bench
+	$(BIN)/python -m benchmarks.returns $(ARGS)
 
 bench-learning: .venv/has-bench
 	$(BIN)/python -m benchmarks.learning $(ARGS)

@@ -1,0 +1,1 @@
+"""Long runs and timings. docs/performance.md has their current results."""

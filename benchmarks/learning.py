@@ -1,0 +1,70 @@
+"""Trains with default settings on three seeds, and scores each checkpoint over 100 episodes."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from typing import NamedTuple
+
+import headrace
+
+SEEDS = (0, 1, 2)
+
+
+class Case(NamedTuple):
+    env: str
+    algo: str
+    steps: int
+    target: float | None = None
+    mode: str = "sync"
+    learners: int = 1
+
+    @property
+    def name(self):
+        return f"{self.env} {self.algo} {self.mode}×{self.learners}"
+
+
+CASES = [
+    Case("Pendulum-v1", "sac", 12_000, -200, "async", 2),
+    Case("Pendulum-v1", "sac", 12_000, -200, "sync", 2),
+    Case("Pendulum-v1", "sac", 12_000, -200, "single"),
+    Case("Pendulum-v1", "sac", 12_000, -200),
+    Case("Pendulum-v1", "td3", 20_000, -200),
+    Case("Pendulum-v1", "ddpg", 20_000, -200),
+    Case("CartPole-v1", "dqn", 50_000, 475),
+    # No default was chosen by looking at these.
+    *(Case(env, algo, 20_000) for env in ("InvertedPendulum-v5", "Reacher-v5") for algo in ("sac", "td3", "ddpg")),
+    Case("Acrobot-v1", "dqn", 50_000),
+    Case("FrozenLake-v1", "dqn", 50_000),
+]
+
+
+def score(run, checkpoint):
+    command = [sys.executable, "-m", "headrace", "eval", run, "--episodes", "100", "--checkpoint", checkpoint, "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["eval_return"]
+
+
+def train_and_score(case, seed):
+    with tempfile.TemporaryDirectory() as out:
+        topology = {"mode": case.mode, "learners": case.learners}
+        headrace.train(
+            case.env, algo=case.algo, steps=case.steps, seed=seed, out=out, topology=topology, progress=False
+        )
+        return score(out, "best"), score(out, "latest")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the cases whose name has all of these")
+    words = parser.parse_args().words
+    print("| case | steps | target | best checkpoint, by seed | final weights, by seed |\n|---|---|---|---|---|")
+    for case in CASES:
+        if all(word in case.name for word in words):
+            scores = zip(*(train_and_score(case, seed) for seed in SEEDS), strict=True)
+            best, latest = (", ".join(f"{value:.4g}" for value in column) for column in scores)
+            print(f"| {case.name} | {case.steps} | {case.target or ''} | {best} | {latest} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
