@@ -20,7 +20,6 @@ from headrace.store.records import Role
 
 app = typer.Typer(
     help="Distributed reinforcement learning as small, independent services.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -130,7 +129,10 @@ for _role in get_args(Role):
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="headrace", standalone_mode=False))
+    except typer.TyperException as error:  # one line, like any other wrong input
+        typer.echo(f"headrace: {error.format_message()}", err=True)
+        sys.exit(2)
     except (ConfigError, RunFailed) as error:
         typer.echo(f"headrace: {error}", err=True)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -37,10 +37,6 @@ class Policy:
         space, values = spaces.observation, np.asarray(observation)
         if values.shape != space.shape:
             raise ValueError(f"predict takes one observation of shape {space.shape}, not {values.shape}")
-        if not np.isfinite(values).all():
-            raise ValueError("the observation has a NaN or an infinity in it")
-        if space.discrete and not space.start <= values < space.start + space.n:
-            raise ValueError(f"the observation {values} is not one of the {space.n} from {space.start} on")
         action = spaces.to_env(self.model.act(spaces.from_env(values)))
         return int(action[0]) if spaces.action.discrete else action[0, ...]
 

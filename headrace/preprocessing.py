@@ -25,7 +25,9 @@ class Preprocessor(nn.Module):
         self.reward_scale = nn.Parameter(torch.tensor([settings.reward_scale]), requires_grad=False)
 
     def observations(self, raw: Tensor) -> Tensor:
-        values = (nn.functional.one_hot(raw.long(), self.classes) if self.classes else raw).float()
+        if self.classes:  # not `one_hot`, whose check of the values cannot be traced
+            raw = raw.unsqueeze(1) == torch.arange(self.classes, device=raw.device)
+        values = raw.float()
         match self.settings.observation:
             case "none":
                 return values

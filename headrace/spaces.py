@@ -17,6 +17,10 @@ Layout = dict[str, tuple[str, tuple[int, ...]]]
 """The dtype and the shape of one row, by column."""
 
 
+class BadValue(ValueError):
+    """An observation or a reward that no network can use."""
+
+
 class Space(BaseModel, frozen=True):
     type: Literal["box", "discrete"]
     shape: tuple[int, ...] = ()
@@ -77,8 +81,15 @@ class Spaces(BaseModel, frozen=True):
     def from_env(self, observations: ArrayLike) -> Array:
         """A batch of observations as stored. Always a copy, since an env may reuse its array."""
         dtype, shape = self.layout["observation"]
-        rows = np.array(observations, dtype=dtype).reshape(-1, *shape)
-        return rows - self.observation.start if self.observation.discrete else rows
+        space, rows = self.observation, np.array(observations, dtype=dtype).reshape(-1, *shape)
+        if not space.discrete:
+            if not np.isfinite(rows).all():
+                raise BadValue("an observation has a NaN or an infinity in it")
+            return rows
+        rows -= space.start
+        if rows.min() < 0 or rows.max() >= space.n:
+            raise BadValue(f"an observation lies outside Discrete({space.n}, start={space.start})")
+        return rows
 
     def to_env(self, actions: Array) -> Array:
         """A batch of actions as the env takes them."""
@@ -92,6 +103,3 @@ class Spaces(BaseModel, frozen=True):
     @cached_property
     def _bounds(self) -> tuple[Array, Array]:
         return np.array(self.action.low), np.array(self.action.high)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spaces) and (self.observation, self.action) == (other.observation, other.action)

@@ -70,8 +70,9 @@ def _read(source: str | Path | Mapping[str, Any]) -> Mapping[str, Any]:
     path = Path(source)
     if isinstance(source, str) and path.suffix.lower() not in (".yaml", ".yml") and not path.is_file():
         return {"env": source}
-    saved_with_a_run = RunFolder(path.parent).exists() and path == RunFolder(path.parent).config_path
-    return ({"out": path.parent} if saved_with_a_run else {}) | read_yaml(path.expanduser())
+    folder = RunFolder(path.parent)
+    saved_with_a_run = folder.exists() and path.name == folder.config_path.name
+    return ({"out": folder.path} if saved_with_a_run else {}) | read_yaml(path.expanduser())
 
 
 def _leaves(path: list[str], value: Any) -> Iterator[tuple[list[str], Any]]:

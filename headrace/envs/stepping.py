@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import ArrayLike
 
 from headrace.envs.making import AnyVectorEnv, spaces_of
 from headrace.errors import RunFailed
-from headrace.spaces import Array
+from headrace.spaces import Array, BadValue
+
+LARGEST_REWARD = np.finfo(np.float32).max
 
 
 class Step(NamedTuple):
@@ -34,33 +37,33 @@ class EnvBatch:
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
     def reset(self, seed: int) -> None:
-        self.observations = self._finite("observation", self.spaces.from_env(self._envs.reset(seed=seed)[0]))
+        self.observations = self._stored(self._envs.reset(seed=seed)[0])
         self._real = np.ones(self.count, dtype=bool)
 
     def step(self, actions: Array) -> Step:
         """Afterwards `observations` holds what to act on next."""
         observations, reward, terminated, truncated, info = self._envs.step(self.spaces.to_env(actions))
-        following = self.observations = self.spaces.from_env(observations)
+        following = self.observations = self._stored(observations)
         real, ended = self._real, np.logical_or(terminated, truncated)
         step = Step(np.array(reward, dtype=np.float64), following, np.array(terminated, dtype=bool), ended, real)
+        if not np.abs(step.reward).max() <= LARGEST_REWARD:
+            raise RunFailed(f"{self._name}: a reward is NaN or infinite as a float32: {step.reward}")
         if self._mode is AutoresetMode.NEXT_STEP:
             self._real = ~ended
         elif ended.any():
             self.observations = following.copy()
             if self._mode is AutoresetMode.SAME_STEP:
-                following[ended] = self.spaces.from_env([info["final_obs"][env] for env in np.flatnonzero(ended)])
+                following[ended] = self._stored([info["final_obs"][env] for env in np.flatnonzero(ended)])
             else:
                 fresh, _ = self._envs.reset(options={"reset_mask": ended.copy()})
-                self.observations[ended] = self.spaces.from_env(fresh)[ended]
-            self._finite("observation", self.observations)
-        self._finite("observation", following)
-        self._finite("reward", step.reward)
+                self.observations[ended] = self._stored(fresh[ended])
         return step
 
     def close(self) -> None:
         self._envs.close()
 
-    def _finite(self, field: str, values: Array) -> Array:
-        if not np.isfinite(values).all():
-            raise RunFailed(f"{self._name} returned a NaN or an infinity in its {field}")
-        return values
+    def _stored(self, observations: ArrayLike) -> Array:
+        try:
+            return self.spaces.from_env(observations)
+        except BadValue as error:
+            raise RunFailed(f"{self._name}: {error}") from None

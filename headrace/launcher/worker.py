@@ -5,9 +5,9 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
@@ -32,20 +32,34 @@ def serve(config: Config, placement: Placement, index: int | None, metrics_port:
         Process(config, stop, cleanup).run(placement, index, metrics_port)
 
 
-def _follow_supervisor(lifeline: int) -> None:
-    """The pipe closes when the supervisor ends, however it does."""
-    os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(ORPHAN_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+@contextmanager
+def _tied_to_supervisor(lifeline: int) -> Iterator[None]:
+    """The pipe closes when the supervisor ends, however it does. We then stop, and end what our env has started."""
+    orphaned, stopped = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        orphaned.set()
+        os.kill(os.getpid(), signal.SIGTERM)
+        stopped.wait(ORPHAN_SECONDS)
+        os.killpg(0, signal.SIGKILL)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        if orphaned.is_set():
+            watcher.join()
 
 
 def main(config_path: str, placement: str, index: str, failure_path: str, lifeline: str) -> int:
     """Leaves a failure in a file, so that the supervisor can report the first one, once."""
-    threading.Thread(target=_follow_supervisor, args=[int(lifeline)], daemon=True).start()
     try:
         config = Config.model_validate(read_yaml(Path(config_path)))
-        serve(config, cast(Placement, placement), int(index), 0, logging.INFO)
+        with _tied_to_supervisor(int(lifeline)):
+            serve(config, cast(Placement, placement), int(index), 0, logging.INFO)
     except Exception as error:
         expected = isinstance(error, ConfigError | RunFailed)
         Path(failure_path).write_text(str(error) if expected else f"\n{traceback.format_exc()}", encoding="utf-8")

@@ -50,7 +50,7 @@ class Summary(BaseModel):
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.expanduser().resolve()
         self.config_path = path / "config.yaml"
         self.manifest_path = path / "run.json"
         self.summary_path = path / "summary.json"
@@ -63,7 +63,7 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
-        folder = cls(Path(path).expanduser().resolve())
+        folder = cls(Path(path))
         if not folder.exists():
             raise ConfigError(f"{path} is not a run's folder: it has no {folder.manifest_path.name}")
         return folder

@@ -1,6 +1,7 @@
 """How far a run is and which services are alive, whether it is running or not."""
 
-from contextlib import closing, suppress
+import logging
+from contextlib import closing
 from typing import Literal, get_args
 
 from pydantic import BaseModel
@@ -10,6 +11,8 @@ from headrace.runs.checkpoints import Counters, read_counters
 from headrace.runs.folder import RunFolder, Summary
 from headrace.store.board import Board
 from headrace.store.records import Control, Role, ShardState
+
+log = logging.getLogger(__name__)
 
 
 class ServiceStatus(BaseModel):
@@ -46,9 +49,11 @@ def read_status(folder: RunFolder) -> Status:
         replay_size=saved.replay_size,
     )
     if config.store or folder.store_path.exists():
-        # A stopped run's Redis may be long gone.
-        with suppress(ConfigError), closing(Board.open(config)) as board:
-            _add_live(status, board, config.topology.shards)
+        try:
+            with closing(Board.open(config)) as board:
+                _add_live(status, board, config.topology.shards)
+        except ConfigError as error:  # an old run's Redis may be long gone
+            log.warning("showing the last checkpoint only, because of this: %s", error)
     return status
 
 

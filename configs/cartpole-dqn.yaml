@@ -1,0 +1,3 @@
+env: CartPole-v1
+algo: dqn
+steps: 50000

@@ -1,0 +1,124 @@
+"""Whole runs, on real processes, whose results are known exactly."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import SMALL, progress
+
+import headrace
+from headrace.runs.checkpoints import Checkpoint
+from headrace.runs.folder import RunFolder
+from headrace.services.replay.ring import Ring
+
+SINGLE = {"mode": "single"}
+
+
+@pytest.mark.parametrize(
+    ("algo", "terminate", "value"), [("dqn", False, 10), ("dqn", True, 1), ("td3", False, 10), ("sac", True, 1)]
+)
+def test_q_bootstraps_through_a_time_limit_but_not_a_termination(algo, terminate, value):
+    env = {"id": "tiny_envs:OneState-v0", "kwargs": {"terminate": terminate, "discrete": algo == "dqn"}}
+    own = {"target_period": 1} if algo == "dqn" else {}
+    settings = {"name": algo, "gamma": 0.9, "tau": 0.2, "lr": 0.01, "lr_schedule": "linear", "lr_floor": 0.0} | own
+    run = headrace.train(SMALL | {"env": env}, algo=settings, steps=2000, topology=SINGLE)
+    algorithm, state = headrace.load(run, "latest").model.algorithm, torch.ones(1, 1)
+    q = algorithm.q(state) if algo == "dqn" else algorithm.critic(state, algorithm.greedy(state))
+    assert q.flatten().tolist() == pytest.approx([value, value], rel=0.01)
+
+
+def stored_steps(run):
+    """Every row of every shard, by the id of the env that made it."""
+    folder = RunFolder(run.path)
+    config, by_env = folder.config(), defaultdict(list)
+    for shard in range(config.topology.shards):
+        ring = Ring(folder.shard_path(shard), folder.manifest().spaces.layout, config.shard_capacity(shard))
+        assert ring.size, "a shard was left unused"
+        window = ring.windows(np.arange(ring.size), n_step=8)
+        for index, observation in enumerate(window["observation"]):
+            by_env[int(observation[0])].append({name: column[index] for name, column in window.items()})
+    return by_env
+
+
+def expected_steps():
+    """Of the counting env: the step within the episode, and the episode's length."""
+    while True:
+        for length in range(1, 8):
+            yield from ((step, length) for step in range(length))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "topology", "ratio"),
+    [
+        ({"mode": "NEXT_STEP"}, {"samplers": 3, "shards": 2}, 1),
+        ({"mode": "SAME_STEP"}, {"samplers": 2, "shards": 3, "learners": 2, "mode": "async"}, 2.5),
+        ({"mode": "DISABLED"}, {"samplers": 2, "shards": 2, "learners": 2}, 0.7),
+        ({"reuse_array": True}, {"samplers": 8, "shards": 3}, 0.25),
+        ({"reuse_array": True}, {"samplers": 1, "shards": 1}, 1),
+    ],
+    ids=str,
+)
+def test_every_step_is_stored_once_and_updates_keep_their_ratio(tmp_path, kwargs, topology, ratio):
+    env_id = "tiny_envs:CountingVector-v0" if "mode" in kwargs else "tiny_envs:Counting-v0"
+    steps, chunk, envs = 1500, 20, 3
+    run = headrace.train(
+        SMALL | {"env": {"id": env_id, "kwargs": kwargs | {"tally": str(tmp_path)}}},
+        algo="td3",
+        steps=steps,
+        topology=topology,
+        sampler={"envs": envs, "chunk": chunk},
+        replay={"updates_per_step": ratio, "slack": 40},
+        log={"every": 100},
+    )
+    env_steps, updates = run.summary["env_steps"], run.summary["updates"]
+    assert steps <= env_steps <= steps + topology["samplers"] * (chunk + envs)
+    assert updates == pytest.approx(ratio * (env_steps - 100), abs=1)
+    assert all(row["updates"] == pytest.approx(ratio * (row["env_steps"] - 100), abs=1) for row in progress(run))
+    assert Checkpoint.read(run.path / "checkpoints/latest.safetensors").arrays["optimizer/policy/steps"] == updates // 2
+
+    by_env = stored_steps(run)
+    assert sum(map(len, by_env.values())) == env_steps
+    assert len(by_env) % envs == 0 and len(by_env) >= envs * min(2, topology["samplers"])
+    for env, rows in by_env.items():
+        taken = int(Path(tmp_path, str(env)).read_text())  # by the env's own count
+        rows.sort(key=lambda row: row["observation"][1])
+        assert [row["observation"][1] for row in rows] == list(range(taken))
+        for total, (row, (step, length)) in enumerate(zip(rows, expected_steps(), strict=False)):
+            rest = min(length - step, taken - total)
+            assert (row["observation"][2], row["length"]) == (step, rest)
+            assert row["reward"][:rest].tolist() == list(range(total + 1, total + rest + 1))
+            assert row["next_observation"][:3].tolist() == [env, total + rest, step + rest]
+            assert row["next_observation"][3] == pytest.approx(rows[total + rest - 1]["action"][0], abs=1e-6)
+            assert row["terminated"] == (step + rest == length and length % 2 == 0)
+
+
+def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
+    def files(out, seed):
+        run = headrace.train(
+            SMALL | {"env": "Pendulum-v1"},
+            steps=600,
+            seed=seed,
+            out=out,
+            algo={"batch_size": 256, "hidden": [256, 256], "n_step": 2},
+            topology=SINGLE | {"samplers": 2, "learners": 2, "shards": 2},
+            replay={"prioritized": True, "warmup": 400},
+            preprocess={"observation": "normalize", "reward": "normalize"},
+            eval={"every": 250},
+        )
+        paths = [*run.path.glob("checkpoints/*"), *run.path.glob("replay/*/*/*")]
+        curves = [row | {"wall_seconds": 0} for row in progress(run)]
+        return {path.relative_to(run.path): path.read_bytes() for path in paths if path.name != "senders.npy"}, curves
+
+    first, again, other = files("first", 0), files("again", 0), files("other", 1)
+    assert first == again
+    latest = Path("checkpoints/latest.safetensors")
+    assert first[0][latest] != other[0][latest]
+
+
+def test_without_the_limiter_both_sides_run_free_and_the_run_still_stops():
+    env = {"id": "tiny_envs:OneState-v0", "kwargs": {"seconds": 0.01}}
+    run = headrace.train(SMALL | {"env": env}, steps=600, replay={"updates_per_step": None}, learner={"trace": False})
+    assert run.summary["env_steps"] == 600
+    assert run.summary["updates"] > 600

@@ -1,0 +1,148 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from support import random_batch, small_config, small_model
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+from headrace.config.algorithms import ALGORITHMS
+from headrace.moments import Moments
+from headrace.networks import QNetwork
+from headrace.services.learner.gradients import GradientEngine, has_bfloat16
+
+ENVS = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "dqn": "CartPole-v1"}
+
+
+def algorithm_and_batch(name, **algo):
+    model = small_model(small_config(ENVS[name], algo={"name": name} | algo))
+    return model.algorithm, random_batch(model, 1) | {"reward": torch.tensor([1.0]), "discount": torch.tensor([0.9])}
+
+
+def make_constant(mlp, *outputs):
+    mlp.layers[-1].weight.data.zero_()
+    mlp.layers[-1].bias.data[:] = torch.tensor(outputs)
+
+
+def make_critics_constant(critics, *values):
+    for member, value in zip(critics.members, values, strict=True):
+        make_constant(member, value)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_algorithm_declares_the_groups_and_reports_that_it_has(name):
+    algorithm, batch = algorithm_and_batch(name)
+    groups = algorithm.groups()
+    assert set(groups) == set(ALGORITHMS[name].group_names)
+    assert {key for group in groups.values() for key in group.loss(batch).report} == set(algorithm.reports)
+
+
+def test_sac_losses_on_numbers_worked_by_hand():
+    sac, batch = algorithm_and_batch("sac", temperature=0.5)
+    make_constant(sac.policy.body, 0.0, 0.0)
+    make_critics_constant(sac.critic, 2.0, 3.0)
+    make_critics_constant(sac.target_critic, 5.0, 4.0)
+    batch |= {"noise": torch.zeros(1, 1), "next_noise": torch.zeros(1, 1)}
+    entropy = 0.5 * math.log(2 * math.pi)  # −log π at the mean of a unit Gaussian, where tanh has slope 1
+    target = 1 + 0.9 * (4 + 0.5 * entropy)
+    assert sac.critic_loss(batch).rows.item() == pytest.approx(0.5 * ((2 - target) ** 2 + (3 - target) ** 2))
+    loss = sac.policy_loss(batch)
+    assert loss.report["policy_loss"].item() == pytest.approx(-0.5 * entropy - 2)
+    assert torch.autograd.grad(loss.rows, sac.log_temperature.value)[0].item() == pytest.approx(entropy + 1)
+
+
+def test_the_squashed_log_probability_matches_torch_and_stays_finite_at_the_bounds():
+    sac, batch = algorithm_and_batch("sac")
+    make_constant(sac.policy.body, 0.3, -0.5)
+    action, log_probability = sac.policy(batch["observation"], torch.tensor([[1.2]]))
+    reference = TransformedDistribution(Normal(0.3, math.exp(-0.5)), TanhTransform())
+    assert log_probability.item() == pytest.approx(reference.log_prob(action).item(), abs=1e-5)
+    make_constant(sac.policy.body, 50.0, 0.0)
+    assert sac.policy(batch["observation"], torch.zeros(1, 1))[1].isfinite()
+
+
+@pytest.mark.parametrize(("name", "mean", "expected"), [("td3", 0, 0.5), ("td3", 5, 1), ("ddpg", 0, 0)])
+def test_the_target_action_is_smoothed_within_its_clip_and_the_bounds(name, mean, expected):
+    algorithm, batch = algorithm_and_batch(name)
+    make_constant(algorithm.target_policy, float(mean))
+    seen = []
+    algorithm.target_critic.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1].item()))
+    algorithm.critic_loss(batch | {"next_noise": torch.tensor([[9.0]])})
+    assert seen == [expected]
+
+
+def test_td3_bootstraps_from_the_lower_target_and_climbs_the_first_critic():
+    td3, batch = algorithm_and_batch("td3")
+    make_critics_constant(td3.critic, 3.0, 2.0)
+    make_critics_constant(td3.target_critic, 5.0, 4.0)
+    assert td3.critic_loss(batch).report["td_error"].tolist() == [pytest.approx([-1.6, -2.6])]
+    assert td3.policy_loss(batch).rows.item() == -3
+
+
+@pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.9 * 10), (False, 1 + 0.9 * 20)])
+def test_double_dqn_takes_the_online_choice_at_the_target_value(double, target):
+    dqn, batch = algorithm_and_batch("dqn", double=double, dueling=False)
+    make_constant(dqn.q.body, 2.0, 1.0)
+    make_constant(dqn.target_q.body, 10.0, 20.0)
+    loss = dqn.q_loss(batch | {"action": torch.tensor([1])})
+    assert (loss.report["td_error"].item(), loss.rows.item()) == pytest.approx((1 - target, target - 1.5))
+
+
+def test_dueling_adds_the_value_to_centred_advantages():
+    network = QNetwork(1, [4], 2, dueling=True)
+    make_constant(network.body, 10.0, 1.0, 3.0)
+    assert network(torch.zeros(1, 1)).tolist() == [[9, 11]]
+
+
+def plain_gradient(model, batch):
+    """The definition: autograd on each group's mean weighted loss, in float32."""
+    batch = batch | {key: model.preprocessor.observations(batch[key]) for key in ("observation", "next_observation")}
+    gradients = {}
+    for name, group in model.groups.items():
+        loss = (group.loss(batch).rows * batch["weight"]).mean()
+        gradients[name] = torch.cat([part.flatten() for part in torch.autograd.grad(loss, group.network.parameters())])
+    return gradients
+
+
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.05)])
+def test_the_traced_threaded_gradient_is_the_plain_one_and_follows_the_weights(name, precision, tolerance):
+    if precision == "auto" and not has_bfloat16():
+        pytest.skip("this processor has no bfloat16")
+    config = small_config(
+        ENVS[name],
+        algo={"name": name, "hidden": [256, 256], "batch_size": 256},
+        learner={"precision": precision, "threads": 2},
+        preprocess={"observation": "normalize"},
+    )
+    model, reference = small_model(config), small_model(config)
+    engine = GradientEngine(model, config.learner, 256, 256, cores=2)
+    for seed in (0, 1):
+        batch = random_batch(model, 256, seed)
+        engine.compute(tuple(model.groups), batch)
+        errors = [
+            (engine.gradient[model.slices[group]] - expected).norm() / expected.norm()
+            for group, expected in plain_gradient(reference, batch).items()
+        ]
+        assert max(errors) < tolerance
+        assert precision == "float32" or max(errors) > 1e-5, "bfloat16 was not used"
+        for each in (model, reference):
+            each.weights.mul_(1.3).add_(0.001)
+
+
+def test_preprocessing_follows_its_formulas():
+    def preprocessor(**settings):
+        return small_model(small_config("Pendulum-v1", preprocess=settings)).preprocessor
+
+    values = torch.tensor([[1.0, 2.0, 1000.0]])
+    assert torch.equal(preprocessor().observations(values), values)
+    scaled = preprocessor(
+        observation="scale", observation_scale=[2, 3, 0.5], reward="scale", reward_scale=2, reward_shift=1
+    )
+    assert scaled.observations(values).tolist() == [[2, 6, 500]]
+    assert scaled.rewards(values).tolist() == [[4, 6, 2002]]
+    normalized = preprocessor(observation="normalize", reward="normalize")
+    moments = {"observation": np.array([[0, 0, 0], [4, 2, 2]]), "discounted_return": np.array([96, 104])}
+    normalized.adopt({name: Moments.of(rows) for name, rows in moments.items()})
+    assert normalized.observations(values).tolist() == [pytest.approx([-0.5, 1, 10])]
+    assert normalized.rewards(values).tolist() == [pytest.approx([0.25, 0.5, 10])]

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from support import small_config
+
+from headrace.config.algorithms import EpsilonSettings, NoiseSettings
+from headrace.envs.making import make_envs
+from headrace.envs.stepping import EnvBatch
+from headrace.errors import RunFailed
+from headrace.evaluation import DEFAULT_CAP, Evaluator
+from headrace.metrics import Metrics
+from headrace.services.sampler.core import Sampler
+from headrace.services.sampler.exploration import make_exploration
+from headrace.spaces import Space, Spaces
+
+
+def sampler_for(config, index=0, env_steps=0):
+    envs = EnvBatch(make_envs(config.env, config.sampler.envs), config.env.id)
+    return Sampler(config, envs, index, env_steps, 1000, Metrics("sampler"))
+
+
+def collect(sampler, steps, env_steps=0):
+    for _ in range(steps):
+        sampler.step(env_steps)
+    return sampler.chunks.take()
+
+
+def exploration(settings, envs=20_000):
+    space = Space(type="discrete", n=4) if isinstance(settings, EpsilonSettings) else Space(type="box", shape=(2,))
+    return make_exploration(settings, space, envs, schedule_steps=1000, random=np.random.default_rng(0))
+
+
+def test_gaussian_noise_has_its_sigma_stays_in_bounds_and_stops():
+    noise = exploration(NoiseSettings(sigma=0.2, until_step=500))
+    assert noise.perturb(np.zeros((20_000, 2)), 499).std() == pytest.approx(0.2, rel=0.02)
+    assert noise.perturb(np.ones((100, 2)), 499).max() == 1
+    assert not noise.perturb(np.zeros((100, 2)), 500).any()
+
+
+def test_ornstein_uhlenbeck_noise_has_its_spread_and_memory_and_restarts_per_env():
+    noise, zeros = exploration(NoiseSettings(kind="ou", sigma=0.1, theta=0.4, dt=0.5, mu=0.1)), np.zeros((20_000, 2))
+    *_, earlier, later = (noise.perturb(zeros, 0) for _ in range(40))
+    step_spread = 0.1 * 0.5**0.5
+    assert (later.mean(), later.std()) == pytest.approx((0.1, step_spread / (1 - 0.8**2) ** 0.5), rel=0.03)
+    assert np.corrcoef(earlier.ravel(), later.ravel())[0, 1] == pytest.approx(0.8, abs=0.01)
+    assert np.corrcoef(*later.T)[0, 1] == pytest.approx(0, abs=0.03)
+    noise.restart(np.arange(20_000) < 10_000)
+    restarted, others = np.split(noise.perturb(zeros, 0), 2)
+    assert (restarted.std(), others.std()) == pytest.approx((step_spread, later.std()), rel=0.03)
+
+
+def test_epsilon_falls_to_its_floor_on_the_runs_step_count():
+    greedy = exploration(EpsilonSettings(start=1, floor=0.2, fraction=0.5))
+    assert [greedy.level(steps) for steps in (0, 250, 500, 9000)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    shares = np.bincount(greedy.perturb(np.zeros(20_000, int), 250)) / 20_000
+    assert shares == pytest.approx([0.55, 0.15, 0.15, 0.15], abs=0.015)
+
+
+def test_actions_are_uniform_during_warm_up_and_the_policys_after():
+    sampler = sampler_for(small_config(algo={"name": "td3", "exploration": {"kind": "none"}}, sampler={"envs": 4}))
+    assert collect(sampler, 500, env_steps=99)[0]["action"].std() == pytest.approx(3**-0.5, rel=0.05)
+    rows = collect(sampler, 5, env_steps=100)[0]
+    assert np.allclose(rows["action"], sampler.model.act(rows["observation"]), atol=1e-6)
+
+
+def test_no_two_envs_share_a_stream_across_seeds_samplers_and_restarts():
+    starts, actions = [], []
+    for seed, index, env_steps in np.ndindex(2, 3, 2):
+        rows = collect(sampler_for(small_config("Pendulum-v1", seed=seed, sampler={"envs": 3}), index, env_steps), 1)[0]
+        starts += rows["observation"][:, 2].tolist()
+        actions += rows["action"][:, 0].tolist()
+    assert len(set(starts)) == len(set(actions)) == 36
+
+
+@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
+def test_episode_statistics_and_the_discounted_return_start_over_with_each_episode(mode):
+    config = small_config({"id": "tiny_envs:CountingVector-v0", "kwargs": {"mode": mode}}, algo={"gamma": 0.5})
+    rows = collect(sampler_for(config), 8)[0]
+    assert rows["episode_length"].tolist() == [1, 2, 3]
+    assert rows["episode_return"].tolist() == [1, 2 + 3, 4 + 5 + 6]
+    assert rows["discounted_return"][:6].tolist() == [1, 2, 4, 4, 7, 9.5]
+
+
+def test_one_env_fills_every_shard_with_whole_episodes():
+    chunks = collect(sampler_for(small_config("tiny_envs:Counting-v0", topology={"shards": 3})), 10)
+    assert {shard: rows["reward"].tolist() for shard, rows in chunks.items()} == {
+        0: [1, 7, 8, 9, 10],
+        1: [2, 3],
+        2: [4, 5, 6],
+    }
+
+
+@pytest.mark.parametrize("field", ["observation", "reward"])
+def test_a_value_that_is_not_finite_is_named_before_it_is_recorded(field):
+    with pytest.raises(RunFailed, match=f"Faulty-v0: .* {field}"):
+        collect(sampler_for(small_config({"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": field}})), 30)
+
+
+@pytest.mark.parametrize("observation", [4, 7])
+def test_a_discrete_observation_outside_its_space_is_refused(observation):
+    with pytest.raises(ValueError, match="outside Discrete"):
+        Spaces.of(Discrete(2, start=5), Discrete(2)).from_env([5, observation])
+
+
+def test_actions_reach_the_envs_bounds_and_never_pass_them():
+    box = Box(np.array([[0.1, -300]]), np.array([[0.7, -100]]), dtype=np.float64)
+    low, middle, high = Spaces.of(box, box).to_env(np.array([[-1, -1], [0, 0], [1, 1]], np.float32))
+    assert box.contains(low) and box.contains(high)
+    assert np.allclose([low, middle, high], [box.low, [[0.4, -200]], box.high])
+
+
+@pytest.mark.parametrize(("cap", "length"), [(None, DEFAULT_CAP), (25, 25)])
+def test_evaluation_ends_an_episode_that_the_env_never_would(cap, length):
+    config = small_config("tiny_envs:Endless-v0", eval={"max_episode_steps": cap})
+    assert Evaluator(config, sampler_for(config).model).play(1, "any").lengths.tolist() == [length]
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "tiny_envs:Lottery-v0"])
+def test_evaluation_repeats_on_its_seeds_and_leaves_other_streams_alone(env):
+    config = small_config(env)
+    evaluator = Evaluator(config, sampler_for(config).model)
+    np.random.seed(5)
+    first, again, other = (evaluator.play(3, seeds).returns.tolist() for seeds in ("a", "a", "b"))
+    assert first == again and len({*first, *other}) == 6
+    assert np.random.random() == np.random.RandomState(5).random()
