@@ -28,7 +28,7 @@ def run(library, workload, steps, seed=0, evaluate=False, **options):
 
 
 def train_headrace(workload, steps, seed, evaluate, folder, precision="auto"):
-    """Default topology. Its evaluator always runs, and so counts against its speed."""
+    """Default topology. Its evaluator cannot be turned off, so what it plays during timed steps counts against it."""
     import headrace
 
     algo = {"name": workload.algo, "hidden": workload.hidden, "batch_size": workload.batch_size, "lr": LEARNING_RATE}
@@ -41,6 +41,7 @@ def train_headrace(workload, steps, seed, evaluate, folder, precision="auto"):
         steps=steps,
         seed=seed,
         out=folder / "run",
+        device="cpu",
         replay={"warmup": WARMUP},
         learner={"precision": precision},
         eval={"every": EVAL_EVERY, "episodes": EVAL_EPISODES},

@@ -59,11 +59,16 @@ def main():
     parser.add_argument("words", nargs="*", help="run only the cases whose name has all of these")
     words = parser.parse_args().words
     print("| case | steps | target | best checkpoint, by seed | final weights, by seed |\n|---|---|---|---|---|")
+    missed = []
     for case in CASES:
         if all(word in case.name for word in words):
-            scores = zip(*(train_and_score(case, seed) for seed in SEEDS), strict=True)
+            scores = list(zip(*(train_and_score(case, seed) for seed in SEEDS), strict=True))
             best, latest = (", ".join(f"{value:.4g}" for value in column) for column in scores)
             print(f"| {case.name} | {case.steps} | {case.target or ''} | {best} | {latest} |", flush=True)
+            if case.target is not None and min(map(min, scores)) < case.target:
+                missed.append(case.name)
+    if missed:
+        sys.exit(f"Below the target: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from headrace.system import usable_cores
 
 
 def curve(library, name, seed):
-    return list(contenders.run(library, name, WORKLOADS[name].learning_steps, seed, evaluate=True)["returns"].values())
+    steps = WORKLOADS[name].learning_steps
+    returns = contenders.run(library, name, steps, seed, evaluate=True)["returns"]
+    return [returns[step] for step in range(contenders.EVAL_EVERY, steps + 1, contenders.EVAL_EVERY)]
 
 
 def mean_and_error(values):

@@ -23,7 +23,8 @@ PEER_OPTIONS = [
 
 def updates_per_second(library, name, **options):
     workload = WORKLOADS[name]
-    seconds = contenders.run(library, name, workload.timed_to, **options)["seconds"]
+    # The run goes on past the timed steps, or Headrace's sampler, which works ahead, would rest during the last ones.
+    seconds = contenders.run(library, name, workload.timed_to + 1000, **options)["seconds"]
     rate = (workload.timed_to - workload.timed_from) / (seconds[workload.timed_to] - seconds[workload.timed_from])
     print(f"  {name} {library} {options}: {rate:.0f}", file=sys.stderr, flush=True)
     return rate

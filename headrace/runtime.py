@@ -42,10 +42,20 @@ class Runtime:
         self.board = Board.open(config)
         self.on_close(self.board.close)
 
-    def announce(self, index: int | None, address: str | None = None) -> None:
-        """Makes the service known, under the lowest free index if it is given none, and keeps it so."""
-        self._presence.address = address
-        self.index = self.board.claim_index(self._presence) if index is None else index
+    def claim(self, index: int | None) -> None:
+        """Announces the service under an index that no live one of its role has: `index`, or the lowest free."""
+        deadline = time.monotonic() + LEASE_SECONDS + HEARTBEAT_SECONDS  # by then a dead one has lost its index
+
+        def attempt() -> int | None:
+            if index is not None and time.monotonic() > deadline:
+                raise ConfigError(f"--index: another {self._presence.role} is running as number {index}")
+            return self.board.claim(self._presence, index)
+
+        self.announce(self.wait_for(self._presence.role, attempt))
+
+    def announce(self, index: int, address: str | None = None) -> None:
+        """Makes the service known, and keeps it so. The index must be its own, by a claim or by a lock."""
+        self.index, self._presence.address = index, address
         self.update_presence()
         self.on_close(lambda: self.board.withdraw(self._presence.role, self.index))
         closing = threading.Event()

@@ -24,7 +24,8 @@ class Counting(gym.Env):
     observation_space = Box(-np.inf, np.inf, (4,))
     action_space = UNIT
 
-    def __init__(self, reuse_array=False, tally=None):
+    def __init__(self, reuse_array=False, tally=None, samplers=0):
+        self.samplers = samplers
         self.id, self.total, self.episodes = None, 0, 0
         self.array = np.zeros(4, np.float32) if reuse_array else None
         self.tally = tally
@@ -38,6 +39,10 @@ class Counting(gym.Env):
 
     def step(self, action):
         assert self.step_in_episode < self.length, "stepped after the episode's end"
+        if not self.total and self.samplers:  # so that every sampler takes part, however slowly it starts
+            Path(self.tally, f"sampler-{os.getpid()}").touch()
+            while len(list(Path(self.tally).glob("sampler-*"))) < self.samplers:
+                time.sleep(0.05)
         self.total += 1
         self.step_in_episode += 1
         ended = self.step_in_episode == self.length
@@ -124,6 +129,18 @@ class Faulty(OneState):
         return (observation * np.nan, reward, *rest) if self.fault == "observation" else (observation, np.inf, *rest)
 
 
+class Gated(OneState):
+    def __init__(self, gate, at):
+        super().__init__()
+        self.gate, self.steps_left = Path(gate), at
+
+    def step(self, action):
+        self.steps_left -= 1
+        while self.steps_left == 0 and not self.gate.exists():
+            time.sleep(0.05)
+        return super().step(action)
+
+
 class WithSimulator(OneState):
     """Starts a process of its own and never ends it."""
 
@@ -147,5 +164,5 @@ gym.register("CountingVector-v0", vector_entry_point=counting_vector)
 gym.register("Endless-v0", OneState)
 gym.register("WithSpaces-v0", WithSpaces)
 gym.register("Echo-v0", Echo, max_episode_steps=10)
-for env in (OneState, Lottery, Faulty, WithSimulator):
+for env in (OneState, Lottery, Faulty, Gated, WithSimulator):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=3)

@@ -20,8 +20,7 @@ class Dqn(Algorithm):
         self.target_q = target_of(self.q)
 
     def groups(self) -> dict[str, Group]:
-        settings = self.settings
-        return {"q": Group(self.q, self.q_loss, settings.policy_period, self.target_q, settings.target_period)}
+        return {"q": Group(self.q, self.q_loss, target=self.target_q, target_period=self.settings.target_period)}
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.q(observation).argmax(dim=1)

@@ -38,7 +38,6 @@ class GroupSettings(Section):
     lr: Positive | None = None
     lr_schedule: Schedule | None = None
     clip: Positive | None = None
-    period: PositiveCount | None = None
 
 
 class AlgoSettings(Section):
@@ -114,6 +113,7 @@ class DqnSettings(AlgoSettings):
     lr_schedule: Schedule = "linear"
     clip: Positive | None = 10.0
     tau: Annotated[Share, Field(gt=0)] = 1.0
+    policy_period: Annotated[PositiveCount, Field(le=1)] = 1  # its Q network is its policy
     target_period: PositiveCount = 128
     double: bool = True
     dueling: bool = True

@@ -91,7 +91,8 @@ def _assign(settings: dict[str, Any], path: list[str], value: Any) -> None:
         section = {} if settings.get(key) is None else settings[key]
         if not isinstance(section, dict):
             raise ConfigError(f"{'.'.join(path)}: {'.'.join(path[:depth])} is a value, not a section")
-        settings[key] = settings = dict(section)
+        settings[key] = dict(section)  # a copy, since the caller may own it
+        settings = settings[key]
     settings[path[-1]] = value
 
 

@@ -115,6 +115,11 @@ class Config(Section):
         """As plain data, and without the folder's path, so that the folder can move."""
         return self.model_dump(exclude={"out"})
 
+    @property
+    def rows_per_learner(self) -> int:
+        """In one update, while all the learners are there."""
+        return self.algo.batch_size // (1 if self.topology.mode == "async" else self.topology.learners)
+
     def shard_capacity(self, shard: int) -> int:
         return (self.replay.capacity + shard) // self.topology.shards
 

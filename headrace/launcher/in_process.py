@@ -25,12 +25,13 @@ class LocalLearners:
 
     def __init__(self, learners: Sequence[Learner]) -> None:
         self._learners = learners
-        self._joined = False
+        self._absent = list(range(len(learners)))
 
     def work(self, dispatcher: Dispatcher, until_updates: int) -> None:
-        if not self._joined:
-            self._joined = True
-            for index in range(len(self._learners)):
-                dispatcher.receive(Gradient(learner=index), {})
+        self.attend(dispatcher)
         for index, ticket in dispatcher.assign(until_updates).items():
             dispatcher.receive(*self._learners[index].compute(ticket))
+
+    def attend(self, dispatcher: Dispatcher) -> None:
+        while self._absent:
+            dispatcher.receive(Gradient(learner=self._absent.pop()), {})

@@ -6,12 +6,14 @@ Services are imported where they are built, so that a replay process never loads
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from headrace.config.schema import Config
 from headrace.runtime import Runtime
 from headrace.store.records import Role
 from headrace.system import keep_freed_memory, usable_cores
+from headrace.wire.messages import Message
 from headrace.wire.sockets import Link, SocketLink
 
 if TYPE_CHECKING:
@@ -46,9 +48,8 @@ class Process:
             case "learner":
                 from headrace.services.learner.service import LearnerService
 
-                return LearnerService(
-                    runtime, index, self._shard_links(runtime), SocketLink(runtime, "updater", 0)
-                ).tick
+                updater = SocketLink(runtime, "updater", 0)
+                return LearnerService(runtime, index, self._shard_links(runtime), updater).tick
             case "evaluator":
                 from headrace.services.evaluator.service import EvaluatorService
 
@@ -76,12 +77,17 @@ class Process:
         topology = self._config.topology
         shards: list[ReplayService] = []  # they can start only after the updater
 
-        def links(_: Runtime | None = None) -> list[Link]:
-            return [DirectLink(lambda request, i=index: shards[i].handle(request)) for index in range(topology.shards)]  # type: ignore[misc]
+        def ask(index: int, request: Message) -> Message:
+            return shards[index].handle(request)
+
+        def links(_: Runtime) -> list[Link]:
+            return [DirectLink(partial(ask, index)) for index in range(topology.shards)]
 
         updater = UpdaterService(runtime, lambda model: self._local_learners(model, links))
         shards += [ReplayService(self._runtime("replay"), index) for index in range(topology.shards)]
-        samplers = [SamplerService(self._runtime("sampler"), index, links()) for index in range(topology.samplers)]
+        samplers = [
+            SamplerService(self._runtime("sampler"), index, links(runtime)) for index in range(topology.samplers)
+        ]
         evaluator = EvaluatorService(self._runtime("evaluator"), 0)
 
         def tick() -> str | None:
@@ -101,7 +107,7 @@ class Process:
         learners = []
         for index in range(self._config.topology.learners):
             runtime = self._runtime("learner")
-            runtime.announce(index)
+            runtime.claim(index)
             learners.append(Learner(self._config, model, links(runtime), index, usable_cores(), runtime.metrics))
         return LocalLearners(learners)
 

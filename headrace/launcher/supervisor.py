@@ -23,7 +23,8 @@ def plan(topology: TopologySettings) -> dict[str, int]:
     """How many processes there are of each placement."""
     if topology.mode == "single":
         return {"single": 1}
-    training = {"trainer": 1} if topology.learners == 1 else {"updater": 1, "learner": topology.learners}
+    together = topology.learners == 1 and not topology.max_reapplies  # only an updater on its own ever waits
+    training = {"trainer": 1} if together else {"updater": 1, "learner": topology.learners}
     return training | {"replay": topology.shards, "sampler": topology.samplers, "evaluator": 1}
 
 

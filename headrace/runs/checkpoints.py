@@ -31,6 +31,8 @@ class Counters(BaseModel):
     env_steps: int = 0
     trained_steps: int = 0
     """The env steps whose updates have all been applied."""
+    recorded_steps: int = 0
+    """Of the last row of progress.csv."""
     replay_size: int = 0
     updates: int = 0
     reapplied_updates: int = 0

@@ -10,7 +10,7 @@ from headrace.errors import ConfigError
 from headrace.runs.checkpoints import Counters, read_counters
 from headrace.runs.folder import RunFolder, Summary
 from headrace.store.board import Board
-from headrace.store.records import Control, Role, ShardState
+from headrace.store.records import Control, Role
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,5 @@ def _add_live(status: Status, board: Board, shard_count: int) -> None:
     if board.services("updater") and (control := board.read(Control)):
         status.state = "finished" if control.finished else "running"
         status.updates = control.updates
-    if len(shards := board.read_all(ShardState).values()) == shard_count:
-        status.env_steps = sum(shard.env_steps for shard in shards)
-        status.replay_size = sum(shard.size for shard in shards)
+    if shards := board.shards(shard_count):
+        status.env_steps, status.replay_size = shards.env_steps, shards.size

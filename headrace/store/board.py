@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from headrace.config.schema import Config
 from headrace.runs.folder import AGENT, RunFolder
 from headrace.store.base import Store
-from headrace.store.records import Presence, Role
+from headrace.store.records import Presence, Role, Score, Shards, ShardState
 from headrace.store.sqlite import SqliteStore
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
 LEASE_SECONDS = 5.0
-"""A service that has not renewed its records for this long counts as dead."""
+"""A service that has not renewed its presence for this long counts as dead."""
 
 
 def _pack(record: BaseModel) -> bytes:
@@ -35,17 +35,22 @@ class Board:
 
         return cls(RedisStore(config.store, f"headrace:{hashlib.sha256(bytes(config.out)).hexdigest()[:16]}"))
 
-    def publish(self, record: BaseModel, index: int = 0, seconds: float | None = None) -> None:
-        self.store.put(self._table(type(record).__name__), index, _pack(record), seconds)
+    def publish(self, record: BaseModel, index: int = 0) -> None:
+        self.store.put(self._table(type(record).__name__), index, _pack(record))
 
-    def forget(self, kind: type[BaseModel]) -> None:
-        self.store.delete(self._table(kind.__name__), 0)
+    def forget_earlier_runs(self) -> None:
+        """Removes what an earlier run in the same folder may have left, and its owner might not soon replace."""
+        self.store.delete(self._table(Score.__name__), 0)
+        for shard in self._read(ShardState.__name__, ShardState).keys() - self.services("replay").keys():
+            self.store.delete(self._table(ShardState.__name__), shard)
 
     def read(self, kind: type[RecordT]) -> RecordT | None:
-        return self.read_all(kind).get(0)
+        return self._read(kind.__name__, kind).get(0)
 
-    def read_all(self, kind: type[RecordT]) -> dict[int, RecordT]:
-        return self._read(kind.__name__, kind)
+    def shards(self, count: int) -> Shards | None:
+        """None until each has been heard from. One that is down keeps its last state."""
+        states = list(self._read(ShardState.__name__, ShardState).values())
+        return Shards(states) if len(states) == count else None
 
     def services(self, role: Role) -> dict[int, Presence]:
         return self._read(role, Presence)
@@ -53,13 +58,12 @@ class Board:
     def announce(self, presence: Presence, index: int) -> None:
         self.store.put(self._table(presence.role), index, _pack(presence), LEASE_SECONDS)
 
-    def claim_index(self, presence: Presence) -> int:
-        """Announces a service under the lowest index that no live one of its role has."""
-        while True:
+    def claim(self, presence: Presence, index: int | None) -> int | None:
+        """Announces a service under `index`, or else the lowest free one. None if a live service has that index."""
+        if index is None:
             taken = self.services(presence.role)
             index = min(set(range(len(taken) + 1)) - taken.keys())
-            if self.store.claim(self._table(presence.role), index, _pack(presence), LEASE_SECONDS):
-                return index
+        return index if self.store.claim(self._table(presence.role), index, _pack(presence), LEASE_SECONDS) else None
 
     def withdraw(self, role: Role, index: int) -> None:
         self.store.delete(self._table(role), index)

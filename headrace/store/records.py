@@ -45,7 +45,7 @@ class Control(BaseModel):
     finished: bool
 
 
-class Policy(BaseModel):
+class PolicyWeights(BaseModel):
     """From the updater, for samplers."""
 
     version: Version
@@ -61,6 +61,16 @@ class ShardState(BaseModel):
     return_sum: float
     length_sum: float
     moments: dict[str, bytes]
+
+
+class Shards(list[ShardState]):
+    @property
+    def env_steps(self) -> int:
+        return sum(shard.env_steps for shard in self)
+
+    @property
+    def size(self) -> int:
+        return sum(shard.size for shard in self)
 
 
 class Snapshot(BaseModel):

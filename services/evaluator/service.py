@@ -11,7 +11,7 @@ from headrace.store.records import Control, Score, Snapshot, Version
 class EvaluatorService:
     def __init__(self, runtime: Runtime, index: int | None) -> None:
         self._runtime = runtime
-        runtime.announce(index)
+        runtime.claim(index)
         self._model = Model(runtime.config, runtime.join_run().spaces)
         self._evaluator = Evaluator(runtime.config, self._model, on_step=runtime.check_stop)
         runtime.on_close(self._evaluator.close)

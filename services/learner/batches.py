@@ -34,9 +34,7 @@ class Batches:
         model, replay = self._model, self._config.replay
         beta = replay.beta + (1 - replay.beta) * progress * replay.anneal_beta
         noise_shape = len(raw["row"]), model.spaces.action.width
-        arrays = {
-            name: raw[name] for name in ("observation", "action", "reward", "next_observation", "length", "terminated")
-        }
+        arrays = {name: raw[name] for name in (*model.spaces.layout, "next_observation", "length")}
         arrays["weight"] = raw["relative_priority"] ** beta
         for name in model.algorithm.noise_columns:
             arrays[name] = self._random.standard_normal(noise_shape, dtype=np.float32)

@@ -20,9 +20,7 @@ class Learner:
         self, config: Config, model: Model, shards: Sequence[Link], index: int, cores: int, metrics: Metrics
     ) -> None:
         self._config, self._model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
-        batch_size, topology = config.algo.batch_size, config.topology
-        usual_rows = batch_size if topology.mode == "async" else batch_size // topology.learners
-        self._engine = GradientEngine(model, config.learner, batch_size, usual_rows, cores)
+        self._engine = GradientEngine(model, config.learner, config.algo.batch_size, config.rows_per_learner, cores)
         self._batches: Batches | None = None
         self._gradients = metrics.counter("learner_gradients", "Gradients computed")
 
@@ -39,9 +37,9 @@ class Learner:
         self._gradients.inc()
 
         answer, tensors = Gradient(learner=self._index, ticket=ticket), {"gradient": self._engine.gradient}
-        if reports and self._config.replay.prioritized and "td_error" in reports[0]:
+        if self._config.replay.prioritized and "td_error" in reports[0]:
             self._batches.prioritize(torch.cat([report["td_error"] for report in reports]))
-        if reports and ticket.report:
+        if ticket.report:
             values = {name: torch.cat([report[name].flatten() for report in reports]) for name in reports[0]}
             answer.report = {
                 name: float((value.abs() if name == "td_error" else value).mean()) for name, value in values.items()

@@ -94,8 +94,6 @@ class GradientEngine:
 
     def compute(self, groups: tuple[str, ...], batch: Batch) -> list[dict[str, Tensor]]:
         """Fills the slices of `groups` in `gradient`, and returns each thread's report, in the order of the rows."""
-        if not groups:
-            return []
         first, *others = workers = self._workers[: len(batch["weight"])]
         if not others:
             return [first(groups, batch)]

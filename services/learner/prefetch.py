@@ -17,11 +17,11 @@ PRIORITIZED_BATCHES = 4
 
 
 def block_rows(config: Config, layout: Layout) -> int:
-    batch_bytes = config.algo.batch_size * sum(
-        np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values()
-    )
+    """Never less than a whole batch, which a learner takes while it is alone."""
+    row_bytes = sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values())
     usual = PRIORITIZED_BATCHES if config.replay.prioritized else UNIFORM_BATCHES
-    return config.algo.batch_size * (config.learner.prefetch or max(1, min(usual, BLOCK_BYTES // batch_bytes)))
+    updates = config.learner.prefetch or min(usual, BLOCK_BYTES // (row_bytes * config.rows_per_learner))
+    return max(config.algo.batch_size, updates * config.rows_per_learner)
 
 
 class Prefetcher:

@@ -17,7 +17,7 @@ class LearnerService:
         self._runtime, self._updater = runtime, updater
         config = runtime.config
         device = choose_device(config.device)
-        runtime.announce(index)
+        runtime.claim(index)
         self._model = Model(config, runtime.join_run().spaces, device)
         cores = usable_cores() // config.topology.learners
         self._learner = Learner(config, self._model, shards, runtime.index, cores, runtime.metrics)

@@ -1,13 +1,11 @@
 """The replay service: a shard behind a socket."""
 
-import time
 from contextlib import suppress
 
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
-from headrace.runtime import HEARTBEAT_SECONDS, Runtime
+from headrace.runtime import Runtime
 from headrace.services.replay.core import Shard
-from headrace.store.board import LEASE_SECONDS
 from headrace.wire.messages import Added, AddRows, Message
 from headrace.wire.sockets import POLL_MILLISECONDS, Server
 
@@ -25,17 +23,12 @@ class ReplayService:
         self._sampled = metrics.counter("replay_rows_sampled", "Rows served to learners")
         metrics.gauge("replay_capacity", "Steps that this shard can hold").set(capacity)
         metrics.gauge("replay_size", "Steps that this shard holds").set_function(lambda: self._shard.ring.size)
-        self._publish()
         self._server = Server(runtime)
         runtime.announce(self._index, self._server.address)
+        self._publish()
 
     def tick(self) -> None:
         self._server.serve(self._answer, "request", POLL_MILLISECONDS)
-        self.renew()
-
-    def renew(self) -> None:
-        if time.monotonic() - self._published_at > HEARTBEAT_SECONDS:
-            self._publish()
 
     def handle(self, request: Message) -> Message:
         metrics = self._runtime.metrics
@@ -56,8 +49,7 @@ class ReplayService:
         self._server.reply(client, self.handle(request))
 
     def _publish(self) -> None:
-        self._runtime.board.publish(self._shard.state(), self._index, LEASE_SECONDS)
-        self._published_at = time.monotonic()
+        self._runtime.board.publish(self._shard.state(), self._index)
 
     def _lock_shard(self, folder: RunFolder, index: int | None) -> int:
         shards = self._runtime.config.topology.shards

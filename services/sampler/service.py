@@ -10,7 +10,7 @@ from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError
 from headrace.runtime import Runtime
 from headrace.services.sampler.core import Sampler
-from headrace.store.records import Control, Policy, ShardState, Version
+from headrace.store.records import Control, PolicyWeights, Version
 from headrace.wire.messages import Added, AddRows, Message
 from headrace.wire.sockets import Link
 
@@ -22,7 +22,7 @@ class SamplerService:
     def __init__(self, runtime: Runtime, index: int | None, shards: Sequence[Link]) -> None:
         self._runtime, self._shards = runtime, shards
         config, metrics = runtime.config, runtime.metrics
-        runtime.announce(index)
+        runtime.claim(index)
         envs = EnvBatch(make_envs(config.env, config.sampler.envs), config.env.id)
         runtime.on_close(envs.close)
         run = runtime.join_run()
@@ -65,14 +65,14 @@ class SamplerService:
         return None
 
     def _env_steps(self) -> int | None:
-        shards = self._runtime.board.read_all(ShardState).values()
-        return sum(shard.env_steps for shard in shards) if len(shards) == len(self._shards) else None
+        shards = self._runtime.board.shards(len(self._shards))
+        return shards.env_steps if shards else None
 
     def _take_weights(self, control: Control) -> None:
         due = self._version is None or self._steps_on_version >= self._runtime.config.sampler.weights_every
         if due and control.policy != self._version:
             with self._runtime.metrics.phase("weights"):
-                policy = self._runtime.wait_for("updater", lambda: self._runtime.board.read(Policy))
+                policy = self._runtime.wait_for("updater", lambda: self._runtime.board.read(PolicyWeights))
                 self._sampler.model.load_acting_weights(policy.weights)
             self._version, self._steps_on_version = policy.version, 0
         self._lag.set(max(0, control.updates - self._version[1]) if self._version else 0)

@@ -9,7 +9,7 @@ from headrace.config.schema import Config
 from headrace.errors import RunFailed
 from headrace.metrics import Metrics
 from headrace.services.updater.core import Updater
-from headrace.services.updater.observations import Observations
+from headrace.services.updater.reports import Reports
 from headrace.wire.messages import Gradient, Ticket
 
 MAX_NON_FINITE_IN_A_ROW = 100
@@ -29,7 +29,7 @@ class Dispatcher:
     """In `async` each learner has a round of its own. Otherwise there is one round, and the learners share its rows."""
 
     def __init__(self, config: Config, updater: Updater, incarnation: int, metrics: Metrics) -> None:
-        self.observations = Observations(updater, metrics)
+        self.reports = Reports(updater, metrics)
         self._updater, self._incarnation, self._metrics = updater, incarnation, metrics
         self._topology, self._batch_size = config.topology, config.algo.batch_size
         self._idle: list[int] = []
@@ -43,10 +43,6 @@ class Dispatcher:
     @property
     def learners(self) -> set[int]:
         return {*self._idle, *self._tickets}
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._tickets)
 
     @property
     def can_reapply(self) -> bool:
@@ -86,6 +82,9 @@ class Dispatcher:
         if ticket := self._tickets.pop(learner, None):
             self._rounds.pop(ticket.number, None)
 
+    def abandon_rounds(self) -> None:
+        self._rounds.clear()
+
     def reapply(self) -> None:
         with self._metrics.phase("apply"):
             self._updater.reapply(*self._reusable.pop())
@@ -94,7 +93,7 @@ class Dispatcher:
         updater, number = self._updater, next(self._numbers)
         groups = updater.groups_due([under_way.groups for under_way in self._rounds.values()])
         self._rounds[number] = Round(groups, awaited=len(learners))
-        report = self.observations.wants_report(groups)
+        report = self.reports.wants_report(groups)
         for position, learner in enumerate(learners):
             self._idle.remove(learner)
             self._tickets[learner] = Ticket(
@@ -120,7 +119,7 @@ class Dispatcher:
         if not update.awaited:
             del self._rounds[ticket.number]
             if self._apply(ticket, update.gradient) and ticket.report:
-                self.observations.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
+                self.reports.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
 
     def _apply(self, ticket: Ticket, gradient: Tensor) -> bool:
         staleness = self._updater.counters.updates - ticket.version

@@ -6,34 +6,25 @@ import numpy as np
 
 from headrace.moments import Moments
 from headrace.store.board import Board
-from headrace.store.records import ShardState
+from headrace.store.records import Shards
 
 
 class Experience:
     def __init__(self, board: Board, shard_count: int) -> None:
         self._board, self._shard_count = board, shard_count
-        self._shards: dict[int, ShardState] = {}  # a shard that is down keeps its last state
+        self.shards = Shards()
         self._reported: tuple[float, float, float] | None = None
 
     def refresh(self) -> bool:
         """Returns whether every shard has been heard from."""
-        self._shards |= self._board.read_all(ShardState)
-        complete = len(self._shards) == self._shard_count
-        if complete and self._reported is None:
+        self.shards = self._board.shards(self._shard_count) or self.shards
+        if self.shards and self._reported is None:
             self._reported = self._episode_totals()
-        return complete
-
-    @property
-    def env_steps(self) -> int:
-        return sum(shard.env_steps for shard in self._shards.values())
-
-    @property
-    def size(self) -> int:
-        return sum(shard.size for shard in self._shards.values())
+        return bool(self.shards)
 
     def moments(self) -> dict[str, Moments]:
         parts: dict[str, list[Moments]] = {}
-        for _, shard in sorted(self._shards.items()):
+        for shard in self.shards:
             for name, packed in shard.moments.items():
                 parts.setdefault(name, []).append(Moments.unpack(np.frombuffer(packed)))
         return {name: reduce(Moments.merge, moments) for name, moments in parts.items()}
@@ -46,5 +37,5 @@ class Experience:
         return {"episodes": self._reported[0]} | means
 
     def _episode_totals(self) -> tuple[float, float, float]:
-        shards = self._shards.values()
+        shards = self.shards
         return sum(s.episodes for s in shards), sum(s.return_sum for s in shards), sum(s.length_sum for s in shards)

@@ -20,6 +20,9 @@ class Learners(Protocol):
     def work(self, dispatcher: Dispatcher, until_updates: int) -> None:
         """Hands out the tickets that are due, and takes in what comes back within a short time."""
 
+    def attend(self, dispatcher: Dispatcher) -> None:
+        """Takes in what has come while there is no work: a learner that gets no ticket keeps asking."""
+
 
 class RemoteLearners:
     """Learners in other processes, which may come and go."""
@@ -38,20 +41,25 @@ class RemoteLearners:
                 for learner, ticket in tickets.items():
                     self._server.reply(self._clients[learner], Message(ticket, weights))
 
-        def receive(client: bytes, message: Message) -> None:
-            answer = message.body_as(Gradient)
+        patience = 0 if dispatcher.can_reapply else WAIT_MILLISECONDS
+        if not self._receive(dispatcher, patience) and dispatcher.can_reapply:
+            dispatcher.reapply()
+
+    def attend(self, dispatcher: Dispatcher) -> None:
+        while self._receive(dispatcher, 0):
+            pass
+
+    def _receive(self, dispatcher: Dispatcher, milliseconds: int) -> bool:
+        def handle(client: bytes, message: Message) -> None:
+            answer, device = message.body_as(Gradient), self._model.weights.device
             if answer.ticket:
                 message.columns({"gradient": ("float32", ())}, rows=self._model.trainable_size)
             self._clients[answer.learner] = client
-            device = self._model.weights.device
-            dispatcher.receive(
-                answer, {name: torch.from_numpy(array).to(device) for name, array in message.arrays.items()}
-            )
+            tensors = {name: torch.from_numpy(array).to(device) for name, array in message.arrays.items()}
+            dispatcher.receive(answer, tensors)
 
-        patience = 0 if dispatcher.can_reapply else WAIT_MILLISECONDS
-        if not self._server.serve(receive, "learner", patience) and dispatcher.can_reapply:
-            dispatcher.reapply()
         if time.monotonic() - self._checked_at > HEARTBEAT_SECONDS:
             self._checked_at = time.monotonic()
             for learner in dispatcher.learners - self._runtime.board.services("learner").keys():
                 dispatcher.dismiss(learner)
+        return self._server.serve(handle, "learner", milliseconds)

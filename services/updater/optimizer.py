@@ -15,7 +15,7 @@ class GroupOptimizer:
     def __init__(self, model: Model, name: str, algo: AlgoSettings) -> None:
         group, own = model.groups[name], algo.groups.get(name, GroupSettings())
         self.slice = model.slices[name]
-        self.period = own.period or group.period
+        self.period = group.period
         self._lr, self._clip = own.lr or algo.lr, own.clip or algo.clip
         self._lr_floor = algo.lr_floor if (own.lr_schedule or algo.lr_schedule) == "linear" else 1.0
         self._tau, self._target_period = algo.tau, group.target_period

@@ -10,7 +10,7 @@ from headrace.services.updater.core import Updater
 from headrace.services.updater.evaluations import Candidate, Evaluations
 from headrace.services.updater.experience import Experience
 from headrace.services.updater.journal import Journal
-from headrace.services.updater.observations import Observations
+from headrace.services.updater.reports import Reports
 from headrace.store.records import Snapshot
 
 log = logging.getLogger(__name__)
@@ -18,15 +18,15 @@ log = logging.getLogger(__name__)
 
 class Recorder:
     def __init__(
-        self, runtime: Runtime, manifest: Manifest, updater: Updater, observations: Observations, experience: Experience
+        self, runtime: Runtime, manifest: Manifest, updater: Updater, reports: Reports, experience: Experience
     ) -> None:
         config = self._config = runtime.config
         self._folder, self._manifest, self._metrics = RunFolder(config.out), manifest, runtime.metrics
-        self._updater, self._observations, self._experience = updater, observations, experience
+        self._updater, self._reports, self._experience = updater, reports, experience
         self.evaluations = Evaluations(runtime.board, self._folder.checkpoint_path("best"), runtime.metrics)
         self._journal = Journal(self._folder, updater.model.algorithm.reports)
         self._clock_origin = runtime.started - manifest.wall_seconds
-        self._recorded_steps = updater.counters.trained_steps
+        self._counters = updater.counters
         self._saved_at, self._saved_counters = time.monotonic(), updater.counters.model_copy(deep=True)
         self._snapshots = 0
         self._final_deadline: float | None = None
@@ -40,16 +40,16 @@ class Recorder:
     def next_milestone(self) -> int:
         """The next step count at which something is recorded."""
         periods = self._config.log.every, self._config.eval.every
-        return min((self._recorded_steps // period + 1) * period for period in periods)
+        return min((self._counters.recorded_steps // period + 1) * period for period in periods)
 
     def record(self, env_steps: int, final: bool = False) -> None:
         """Adds a row to the journal, and whatever else has come due since the last."""
         config, model = self._config, self._updater.model
-        before, self._recorded_steps = self._recorded_steps, env_steps
-        row = {"updates": self._updater.counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
-        self._note(env_steps, row | self._experience.take_episode_means() | self._observations.take_means())
+        before, self._counters.recorded_steps = self._counters.recorded_steps, env_steps
+        row = {"updates": self._counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
+        self._note(env_steps, row | self._experience.take_episode_means() | self._reports.take_means())
         if final or env_steps // config.log.histograms_every > before // config.log.histograms_every:
-            self._journal.add_histograms(env_steps, self._observations.histograms())
+            self._journal.add_histograms(env_steps, self._reports.histograms())
         if final or env_steps // config.eval.every > before // config.eval.every:
             self._snapshots += 1
             version = self._manifest.incarnation, self._snapshots
@@ -64,8 +64,8 @@ class Recorder:
         return self.finished or self._final_deadline is not None
 
     def begin_finishing(self) -> None:
+        self.record(self._counters.env_steps, final=True)
         self._save()
-        self.record(self._updater.counters.env_steps, final=True)
         self._final_deadline = time.monotonic() + self._config.eval.final_wait
 
     def tick(self) -> None:
@@ -87,7 +87,7 @@ class Recorder:
         if not self.finished:
             self._save()
             # The final row is left for the resumed run, which will have its score.
-            self._journal.write(held={self._recorded_steps} if self.finishing else ())
+            self._journal.write(held={self._counters.recorded_steps} if self.finishing else ())
         self._journal.close()
 
     def _note(self, env_steps: int, values: dict[str, float]) -> None:
@@ -99,9 +99,9 @@ class Recorder:
 
     def _save(self) -> None:
         with self._metrics.phase("save"):
-            if self._updater.counters != self._saved_counters:
+            if self._counters != self._saved_counters:
                 self._updater.checkpoint().write(self._folder.checkpoint_path("latest"))
-                self._saved_counters = self._updater.counters.model_copy(deep=True)
+                self._saved_counters = self._counters.model_copy(deep=True)
             self._manifest.wall_seconds = self._wall_seconds()
             self._folder.write_manifest(self._manifest)
         self._saved_at = time.monotonic()
@@ -109,7 +109,7 @@ class Recorder:
     def _finish(self, eval_return: float | None) -> None:
         self._journal.write()
         self._save()
-        counters = self._updater.counters
+        counters = self._counters
         summary = Summary(
             env_steps=counters.env_steps,
             updates=counters.updates,

@@ -15,7 +15,7 @@ from headrace.services.updater.dispatch import Dispatcher
 from headrace.services.updater.experience import Experience
 from headrace.services.updater.learners import Learners
 from headrace.services.updater.recorder import Recorder
-from headrace.store.records import Control, Policy, RunInfo, Score, Version
+from headrace.store.records import Control, PolicyWeights, RunInfo, Version
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class UpdaterService:
         self._updater = updater = Updater(config, model, manifest.schedule_steps, saved)
         self._dispatcher = Dispatcher(config, updater, manifest.incarnation, metrics)
         self._experience = Experience(board, config.topology.shards)
-        self._recorder = Recorder(runtime, manifest, updater, self._dispatcher.observations, self._experience)
+        self._recorder = Recorder(runtime, manifest, updater, self._dispatcher.reports, self._experience)
         runtime.on_close(self._close)
         self._learners = make_learners(model)
         # Short enough that samplers hear of progress before they have used up their slack.
@@ -56,7 +56,7 @@ class UpdaterService:
         metrics.gauge("updates", "Updates applied").set_function(lambda: counters.updates)
         reapplied = metrics.gauge("reapplied_updates", "Gradients applied again, which `updates` leaves out")
         reapplied.set_function(lambda: counters.reapplied_updates)
-        board.forget(Score)  # a Redis may remember an earlier run in the same folder
+        board.forget_earlier_runs()
         board.publish(RunInfo(fingerprint=runtime.codec.run, spaces=spaces, schedule_steps=manifest.schedule_steps))
         self._publish()
         runtime.announce(0, self._learners.address)
@@ -65,6 +65,8 @@ class UpdaterService:
         waiting_for = "evaluator" if self._recorder.finishing else self._advance()
         self._recorder.tick()
         self._publish()
+        if waiting_for:
+            self._learners.attend(self._dispatcher)
         return "finish" if self._recorder.finished else waiting_for
 
     def _advance(self) -> str | None:
@@ -72,25 +74,20 @@ class UpdaterService:
         flushed = counters.env_steps >= steps and self._samplers_flushed()  # before the count, which is then final
         if not self._count_experience():
             return "replay"
+        # Updates stop at each milestone, so that what is recorded there does not depend on timing.
         milestone = self._recorder.next_milestone
-        if updater.trained_steps >= milestone and milestone < steps and not self._is_last(updater.trained_steps):
-            self._recorder.record(updater.trained_steps if updater.limiter.free_running else milestone)
-        elif flushed and updater.trained_steps == counters.env_steps:
+        stop_at = milestone if milestone < steps and not updater.limiter.free_running else counters.env_steps
+        trained = min(updater.trained_steps, stop_at)
+        if milestone <= trained < steps:
+            self._recorder.record(trained)
+        elif flushed and trained == counters.env_steps:
+            self._dispatcher.abandon_rounds()
             self._recorder.begin_finishing()
-        else:
-            # Stop at the milestone, so that what is recorded there does not depend on timing.
-            exact = milestone < steps and not updater.limiter.free_running
-            allowed = updater.limiter.updates_allowed(
-                min(counters.env_steps, milestone) if exact else counters.env_steps
-            )
-            if counters.updates >= allowed:
-                return "sampler"
+        elif counters.updates < (allowed := updater.limiter.updates_allowed(min(counters.env_steps, stop_at))):
             self._update(allowed)
+        else:
+            return "sampler"
         return None
-
-    def _is_last(self, trained_steps: int) -> bool:
-        """Whether a record now would stand at the run's last step, which the final one takes."""
-        return self._updater.limiter.free_running and trained_steps >= self._runtime.config.steps
 
     def _update(self, allowed: int) -> None:
         counters, deadline = self._updater.counters, time.monotonic() + BURST_SECONDS
@@ -102,13 +99,12 @@ class UpdaterService:
         experience, counters = self._experience, self._updater.counters
         if not experience.refresh():
             return False
-        if experience.env_steps < counters.env_steps:
-            log.warning(
-                "replay has %d of %d steps; collecting the rest again", experience.env_steps, counters.env_steps
-            )
-        if experience.env_steps != counters.env_steps:
+        shards = experience.shards
+        if shards.env_steps < counters.env_steps:
+            log.warning("replay has %d of %d steps; collecting the rest again", shards.env_steps, counters.env_steps)
+        if shards.env_steps != counters.env_steps:
             self._updater.model.preprocessor.adopt(experience.moments())
-        counters.env_steps, counters.replay_size = experience.env_steps, experience.size
+        counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 
     def _samplers_flushed(self) -> bool:
@@ -133,7 +129,7 @@ class UpdaterService:
         if control != self._control:
             with self._runtime.metrics.phase("publish"):
                 if self._control is None or policy != self._control.policy:
-                    board.publish(Policy(version=policy, weights=updater.model.dump_acting_weights()))
+                    board.publish(PolicyWeights(version=policy, weights=updater.model.dump_acting_weights()))
                 board.publish(control)
             self._control = control
 

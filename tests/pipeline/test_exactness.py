@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import SMALL, progress
+from support import SMALL, cli_in_background, progress, save_config, small_config, status_once
 
 import headrace
 from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import RunFolder
 from headrace.services.replay.ring import Ring
+from headrace.store.board import LEASE_SECONDS
 
 SINGLE = {"mode": "single"}
 
@@ -62,25 +63,28 @@ def expected_steps():
 )
 def test_every_step_is_stored_once_and_updates_keep_their_ratio(tmp_path, kwargs, topology, ratio):
     env_id = "tiny_envs:CountingVector-v0" if "mode" in kwargs else "tiny_envs:Counting-v0"
-    steps, chunk, envs = 1500, 20, 3
+    steps, chunk, envs, slack, samplers = 1500, 20, 3, 40, topology["samplers"]
     run = headrace.train(
-        SMALL | {"env": {"id": env_id, "kwargs": kwargs | {"tally": str(tmp_path)}}},
+        SMALL | {"env": {"id": env_id, "kwargs": kwargs | {"tally": str(tmp_path), "samplers": samplers}}},
         algo="td3",
         steps=steps,
         topology=topology,
         sampler={"envs": envs, "chunk": chunk},
-        replay={"updates_per_step": ratio, "slack": 40},
+        replay={"updates_per_step": ratio, "slack": slack},
         log={"every": 100},
     )
     env_steps, updates = run.summary["env_steps"], run.summary["updates"]
-    assert steps <= env_steps <= steps + topology["samplers"] * (chunk + envs)
+    assert steps <= env_steps <= steps + samplers * (chunk + envs)
     assert updates == pytest.approx(ratio * (env_steps - 100), abs=1)
-    assert all(row["updates"] == pytest.approx(ratio * (row["env_steps"] - 100), abs=1) for row in progress(run))
+    for row in progress(run):
+        # Episodes count what the samplers had really sent: 4 steps on average, and at most 6 fewer in all per env.
+        sent = 4 * row["episodes"] - 6 * envs * samplers
+        assert sent <= 100 + (row["updates"] + 1) / ratio + slack + samplers * (chunk + envs)
     assert Checkpoint.read(run.path / "checkpoints/latest.safetensors").arrays["optimizer/policy/steps"] == updates // 2
 
     by_env = stored_steps(run)
     assert sum(map(len, by_env.values())) == env_steps
-    assert len(by_env) % envs == 0 and len(by_env) >= envs * min(2, topology["samplers"])
+    assert len(by_env) == envs * samplers
     for env, rows in by_env.items():
         taken = int(Path(tmp_path, str(env)).read_text())  # by the env's own count
         rows.sort(key=lambda row: row["observation"][1])
@@ -117,8 +121,20 @@ def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
     assert first[0][latest] != other[0][latest]
 
 
-def test_without_the_limiter_both_sides_run_free_and_the_run_still_stops():
-    env = {"id": "tiny_envs:OneState-v0", "kwargs": {"seconds": 0.01}}
-    run = headrace.train(SMALL | {"env": env}, steps=600, replay={"updates_per_step": None}, learner={"trace": False})
-    assert run.summary["env_steps"] == 600
-    assert run.summary["updates"] > 600
+def test_single_mode_goes_on_after_an_evaluation_that_outlasts_a_lease():
+    env = {"id": "tiny_envs:Endless-v0", "kwargs": {"seconds": 0.01}}
+    evaluation = {"every": 150, "episodes": 1, "max_episode_steps": int(100 * LEASE_SECONDS) + 20, "final_wait": 0.001}
+    run = headrace.train(SMALL | {"env": env}, steps=250, topology=SINGLE | {"shards": 2}, eval=evaluation)
+    assert run.summary["updates"] == 150
+
+
+@pytest.mark.parametrize("topology", [{}, {"mode": "async", "learners": 2}], ids=str)
+def test_without_the_limiter_updates_pass_the_steps_and_the_run_still_stops(tmp_path, topology):
+    """The env holds its last step back until there have been more updates than steps."""
+    env = {"id": "tiny_envs:Gated-v0", "kwargs": {"gate": str(tmp_path / "gate"), "at": 200}}
+    config = small_config(env, steps=200, out="run", replay={"updates_per_step": None}, topology=topology)
+    with cli_in_background("train", save_config(tmp_path / "config.yaml", config)) as training:
+        status_once("run", lambda status: status.updates > 300)
+        (tmp_path / "gate").touch()
+        assert training.wait() == 0
+    assert status_once("run", lambda status: status.state == "finished").env_steps == 200

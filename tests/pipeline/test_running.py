@@ -189,6 +189,8 @@ def test_the_five_service_commands_train_together_and_then_idle(request, tmp_pat
         stranger = cli("evaluator", config, "--set", "seed=5")
         assert stranger.returncode == 2 and "seed" in stranger.stderr
         assert "in use by another updater" in cli("updater", config).stderr
+        twin = cli("learner", config, "--index", 0)
+        assert twin.returncode == 2 and "another learner" in twin.stderr
         assert all(service.poll() is None for service in services)
     assert [service.returncode for service in services] == [0] * 5
     assert "eval_return" in progress("run")[-1]

@@ -6,6 +6,7 @@ from support import chunk, small_config, small_model
 from headrace.launcher.in_process import DirectLink
 from headrace.metrics import Metrics
 from headrace.services.learner.core import Learner
+from headrace.services.learner.prefetch import block_rows
 from headrace.services.replay.core import Shard
 from headrace.wire.messages import AddRows, Message, Ticket
 
@@ -64,3 +65,11 @@ def test_td_errors_come_back_as_importance_weights(tmp_path, progress, beta):
     errors = loss.report["td_error"].detach().abs().mean(dim=1)
     assert errors.max() > 5 * errors.min()
     torch.testing.assert_close(batch["weight"], (errors.min() / errors) ** (0.5 * beta))
+
+
+@pytest.mark.parametrize(
+    ("mode", "learners", "rows"), [("sync", 1, 1024), ("sync", 8, 128), ("sync", 32, 32), ("async", 8, 1024)]
+)
+def test_a_block_lasts_as_many_updates_however_many_learners_there_are(mode, learners, rows):
+    config = small_config(topology={"mode": mode, "learners": learners})
+    assert block_rows(config, small_model(config).spaces.layout) == rows

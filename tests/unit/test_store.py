@@ -8,7 +8,7 @@ from support import small_config, wait_until
 
 from headrace import ConfigError
 from headrace.store.board import Board
-from headrace.store.records import Policy, Presence
+from headrace.store.records import PolicyWeights, Presence, ShardState
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -38,21 +38,37 @@ def test_an_entry_expires_and_can_then_be_claimed(connect):
 
 def test_services_that_start_together_get_different_indices(connect):
     presence = Presence(role="sampler", pid=1, metrics_url="")
+
+    def claim(_):
+        board = connect()
+        return wait_until(lambda: (index := board.claim(presence, None)) is not None and [index])[0]
+
     with ThreadPoolExecutor(8) as pool:
-        assert sorted(pool.map(lambda _: connect().claim_index(presence), range(8))) == list(range(8))
+        assert sorted(pool.map(claim, range(8))) == list(range(8))
     board = connect()
     board.withdraw("sampler", 3)
-    assert board.claim_index(presence) == 3
+    assert [board.claim(presence, index) for index in (2, None)] == [None, 3]
+
+
+def test_a_new_updater_forgets_the_totals_of_shards_that_are_not_running(connect):
+    board = connect()
+    state = ShardState(env_steps=5, size=5, episodes=0, return_sum=0, length_sum=0, moments={})
+    for shard in (0, 1):
+        board.publish(state, shard)
+    board.announce(Presence(role="replay", pid=1, metrics_url=""), 0)
+    assert board.shards(2).env_steps == 10
+    board.forget_earlier_runs()
+    assert (board.shards(2), board.shards(1)) == (None, [state])
 
 
 def test_runs_do_not_see_or_clear_each_others_records(connect):
-    ours, theirs, policy = connect("ours"), connect("theirs"), Policy(version=(1, 2), weights=b"\x80")
+    ours, theirs, policy = connect("ours"), connect("theirs"), PolicyWeights(version=(1, 2), weights=b"\x80")
     ours.publish(policy)
-    assert theirs.read(Policy) is None
+    assert theirs.read(PolicyWeights) is None
     theirs.store.clear()
-    assert ours.read(Policy) == policy
+    assert ours.read(PolicyWeights) == policy
     ours.store.clear()
-    assert ours.read(Policy) is None
+    assert ours.read(PolicyWeights) is None
 
 
 def test_the_redis_password_comes_from_the_secret_or_its_file(redis_url, monkeypatch, tmp_path):
@@ -62,7 +78,7 @@ def test_the_redis_password_comes_from_the_secret_or_its_file(redis_url, monkeyp
     (tmp_path / "secret").write_bytes(b"open sesame\r\n")
     monkeypatch.setenv("HEADRACE_SECRET_FILE", str(tmp_path / "secret"))
     with closing(Board.open(small_config(store=redis_url))) as board:
-        assert board.read(Policy) is None
+        assert board.read(PolicyWeights) is None
 
 
 def test_a_redis_elsewhere_is_refused_without_a_secret_before_any_connection(monkeypatch):

@@ -12,7 +12,7 @@ REPORT_EVERY = 32
 """Of a group's updates. Reducing each update's values to numbers would slow small networks by a tenth."""
 
 
-class Observations:
+class Reports:
     def __init__(self, updater: Updater, metrics: Metrics) -> None:
         self._updater = updater
         self._tickets: dict[str, int] = defaultdict(int)  # by group
