@@ -26,16 +26,18 @@ class Run:
         return str(self.path)
 
 
-def train(env: str | Path | Mapping[str, Any], *, progress: bool = True, **settings: Any) -> Run:
+def train(source: str | Path | Mapping[str, Any] | None = None, /, *, progress: bool = True, **settings: Any) -> Run:
     """Trains until `steps`, resuming if `out` already holds the run.
 
-    `env` is an env id, a config file, or a whole config as a dict. Any top-level key of the config can follow:
+    `source` is an env id, a config file, or a whole config as a dict. Any top-level key of the config can follow:
     `train("Pendulum-v1", algo="sac", steps=20_000, topology={"samplers": 2})`.
     Raises ConfigError for a wrong config or env, and RunFailed if a service fails.
     """
-    if not isinstance(env, str | Path | Mapping):
-        raise ConfigError(f"env: services build their own envs, so pass an id such as module:Name-v0, not {env!r}")
-    config = load_config(env, settings.items())
+    from headrace.launcher.probe import probe_afresh  # also run as a script, so importing us must not import it
+
+    if not isinstance(source, str | Path | Mapping | None):
+        raise ConfigError(f"env: services build their own envs, so pass an id such as module:Name-v0, not {source!r}")
+    config = load_config(source or {}, settings.items(), probe=probe_afresh)
     return Run(config.out, launch(config, progress).model_dump())
 
 

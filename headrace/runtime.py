@@ -5,12 +5,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from headrace.config.identity import fingerprint
 from headrace.config.schema import Config
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, RunFailed
 from headrace.metrics import Metrics
 from headrace.runs.folder import AGENT
 from headrace.store.board import LEASE_SECONDS, Board
@@ -62,7 +62,8 @@ class Runtime:
 
         def beat() -> None:
             while not closing.wait(HEARTBEAT_SECONDS):
-                self.update_presence()
+                with suppress(RunFailed):  # a lost store is for the service's own loop to report
+                    self.update_presence()
 
         heartbeat = threading.Thread(target=beat, name="heartbeat", daemon=True)
         heartbeat.start()
@@ -77,6 +78,7 @@ class Runtime:
 
     def join_run(self) -> RunInfo:
         """Waits for a live updater, and checks that it trains the run that our config describes."""
+        log.debug("waiting for the updater of %s", self.config.out)
         run = self.wait_for("updater", lambda: self.board.read(RunInfo) if self.board.services("updater") else None)
         if run.fingerprint != self.codec.run:
             raise ConfigError("the updater's config differs from this one in env, algorithm, network or seed")

@@ -84,7 +84,9 @@ class Spaces(BaseModel, frozen=True):
         space, rows = self.observation, np.array(observations, dtype=dtype).reshape(-1, *shape)
         if not space.discrete:
             if not np.isfinite(rows).all():
-                raise BadValue("an observation has a NaN or an infinity in it")
+                raise BadValue(
+                    f"element {np.argwhere(~np.isfinite(rows))[0, 1]} of an observation is NaN or infinite as a float32"
+                )
             return rows
         rows -= space.start
         if rows.min() < 0 or rows.max() >= space.n:

@@ -129,6 +129,27 @@ class Faulty(OneState):
         return (observation * np.nan, reward, *rest) if self.fault == "observation" else (observation, np.inf, *rest)
 
 
+class Malformed(OneState):
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+        if fault == "constructor":
+            raise IndexError("no such joint")
+
+    def reset(self, **kwargs):
+        observation, info = super().reset(**kwargs)
+        return observation if self.fault == "no info" else (observation, info)
+
+    def step(self, action):
+        result = observation, reward, *rest = super().step(action)
+        return {
+            "four values": (observation, reward, False, {}),
+            "scalar observation": (1.0, reward, *rest),
+            "array reward": (observation, observation, *rest),
+            "no reward": (observation, None, *rest),
+        }.get(self.fault, result)
+
+
 class Gated(OneState):
     def __init__(self, gate, at):
         super().__init__()
@@ -164,5 +185,5 @@ gym.register("CountingVector-v0", vector_entry_point=counting_vector)
 gym.register("Endless-v0", OneState)
 gym.register("WithSpaces-v0", WithSpaces)
 gym.register("Echo-v0", Echo, max_episode_steps=10)
-for env in (OneState, Lottery, Faulty, Gated, WithSimulator):
+for env in (OneState, Lottery, Faulty, Malformed, Gated, WithSimulator):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=3)

@@ -15,7 +15,8 @@ REPLAY_LAYOUT = ("replay.capacity", "topology.shards")
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
+        is_section = isinstance(value, dict) and not prefix.startswith("env.kwargs.")
+        flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
     return flat
 
 

@@ -1,7 +1,7 @@
 """From an env id or a file, and overrides, to a complete config."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,12 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key.strip(), parse_yaml(value, key)
 
 
-def load_config(source: str | Path | Mapping[str, Any], overrides: Overrides = (), check_env: bool = True) -> Config:
+def load_config(
+    source: str | Path | Mapping[str, Any],
+    overrides: Overrides = (),
+    check_env: bool = True,
+    probe: Callable[[EnvSettings], Spaces] = probe_spaces,
+) -> Config:
     """Without `check_env`, the env is built only if the algorithm has to be chosen for it."""
     settings: dict[str, Any] = {}
     for key, value in [*_read(source).items(), *overrides]:
@@ -39,7 +44,7 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Overrides = (
     algo = settings["algo"] = settings.get("algo") or {}
     if not isinstance(algo, dict):
         raise ConfigError("algo: should be a name or a section of keys")
-    spaces = probe_spaces(env) if check_env or "name" not in algo else None
+    spaces = probe(env) if check_env or "name" not in algo else None
     if spaces:
         algo.setdefault("name", default_algorithm(spaces.action.discrete))
     config = validate(Config, settings | {"out": settings.get("out") or "."})
@@ -68,7 +73,9 @@ def _read(source: str | Path | Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(source, Mapping):
         return source
     path = Path(source)
-    if isinstance(source, str) and path.suffix.lower() not in (".yaml", ".yml") and not path.is_file():
+    if RunFolder(path).exists() and len(path.parts) > 1:  # a bare name may be an env's as well
+        raise ConfigError(f"{source} is a run's folder; to go on with it, name its {RunFolder(path).config_path.name}")
+    if isinstance(source, str) and path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return {"env": source}
     folder = RunFolder(path.parent)
     saved_with_a_run = folder.exists() and path.name == folder.config_path.name

@@ -21,9 +21,21 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 
+USUAL_NAMES = {
+    "learning_rate": "lr",
+    "net_arch": "hidden",
+    "buffer_size": "capacity",
+    "learning_starts": "warmup",
+    "total_timesteps": "steps",
+}
+"""What other libraries call our keys."""
+
+
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown name: the nearest known one, else `otherwise`, else all of them."""
     names = {name.lower(): name for name in known}
+    if USUAL_NAMES.get(word) in names:
+        return f"did you mean {USUAL_NAMES[word]}?"
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {names[nearest[0]]}?"
     return otherwise or f"choose from {', '.join(names.values())}"

@@ -2,8 +2,9 @@
 
 import importlib
 import sys
+import sysconfig
+import traceback
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,19 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from headrace.config.schema import EnvSettings
 from headrace.config.section import suggestion
+from headrace.envs.checks import checked
 from headrace.errors import ConfigError
 from headrace.spaces import Spaces
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
+
+
+def _describe(error: Exception) -> str:
+    """In one line, with the last place in the user's own code that it passed."""
+    libraries = ("<", __file__, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -27,10 +37,12 @@ def find_spec(env_id: str) -> EnvSpec:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise ConfigError(f"env: importing {module} failed: {type(error).__name__}: {error}") from error
+            raise ConfigError(f"env: importing {module} failed: {_describe(error)}") from error
     if name not in gym.registry:
-        own = f"if your own module registers it, write module:{name}"
-        raise ConfigError(f"env: {name} is not registered; {suggestion(name, gym.registry, otherwise=own)}")
+        nearest = suggestion(name, gym.registry, otherwise="check its name.")
+        raise ConfigError(
+            f"env: {name} is not registered; {nearest} Name your own env with its file, as module:Name-v0"
+        )
     return gym.registry[name]
 
 
@@ -44,10 +56,10 @@ def make_envs(settings: EnvSettings, count: int) -> AnyVectorEnv:
         if spec.vector_entry_point and (count > 1 or not spec.entry_point):
             return gym.make_vec(spec.id, count, vectorization_mode="vector_entry_point", **kwargs)
         # With its own resets, SyncVectorEnv would lose the final observation of an env that reuses its array.
-        make_one = partial(gym.make, spec.id, **kwargs)
-        return SyncVectorEnv([make_one] * count, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+        makers = [lambda: checked(gym.make(spec.id, **kwargs))] * count
+        return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED)
     except Exception as error:
-        raise ConfigError(f"env: making {settings.id} failed: {type(error).__name__}: {error}") from error
+        raise ConfigError(f"env: making {settings.id} failed: {_describe(error)}") from error
 
 
 def spaces_of(envs: AnyVectorEnv) -> Spaces:

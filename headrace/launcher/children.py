@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headrace.errors import ConfigError, RunFailed
+from headrace.launcher.interpreter import fresh_interpreter
 
 
 class Child:
@@ -19,11 +19,9 @@ class Child:
         self._name = f"{placement} {index}"
         self._failure_path = config_path.with_name(f"{placement}-{index}.failure")
         lifeline, self._lifeline = os.pipe()
-        arguments = [config_path, placement, index, self._failure_path, lifeline]
-        # A fresh interpreter, not multiprocessing, which would run the user's script again.
+        arguments = config_path, placement, index, self._failure_path, lifeline
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "headrace.launcher.worker", *map(str, arguments)],
-            env={"OMP_NUM_THREADS": "1"} | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            **fresh_interpreter("headrace.launcher.worker", *arguments),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

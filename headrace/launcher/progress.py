@@ -1,5 +1,7 @@
 """The progress bar."""
 
+import math
+import sys
 import time
 from typing import Self
 
@@ -10,16 +12,16 @@ from headrace.config.schema import Config
 from headrace.store.records import Control
 
 PLAIN_LINE_SECONDS = 10.0
-"""Where output is not a terminal, a line this often takes the bar's place."""
+"""Where output is a file or a notebook, a line this often takes the bar's place."""
 
 
 class ProgressBar:
     def __init__(self, config: Config, shown: bool) -> None:
-        self._console = Console(stderr=True)
-        self._plain = shown and not (self._console.is_terminal or self._console.is_jupyter)
+        self._console = Console(stderr=True, force_jupyter=False)  # its notebook bar needs ipywidgets
+        self._plain = shown and not sys.stderr.isatty()
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
+            BarColumn(bar_width=16),
             MofNCompleteColumn(),
             TimeRemainingColumn(elapsed_when_finished=True),
             TextColumn("{task.fields[details]}", markup=False),
@@ -29,7 +31,7 @@ class ProgressBar:
             disable=self._plain or not shown,
         )
         self._task = self._bar.add_task(f"{config.algo.name} {config.env.id}", total=config.steps, details="starting")
-        self._printed_at = time.monotonic()
+        self._printed_at = -math.inf
 
     def __enter__(self) -> Self:
         self._bar.start()

@@ -1,12 +1,14 @@
 """Trains on this machine: starts the services, shows progress, and leaves no process behind."""
 
+import logging
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from headrace.config.files import to_yaml
 from headrace.config.schema import Config, TopologySettings
+from headrace.errors import RunFailed
 from headrace.launcher.children import Child, stop_all
 from headrace.launcher.progress import ProgressBar
 from headrace.runs.folder import RunFolder, Summary
@@ -14,9 +16,12 @@ from headrace.runs.status import final_summary
 from headrace.store.board import Board
 from headrace.store.records import Control
 
+log = logging.getLogger(__name__)
+
 WATCH_SECONDS = 0.2
-STOP_SECONDS = {"sampler": 3.0, "others": 30.0}
-"""How long services get to stop. Samplers go first, so that the updater's last save counts their last steps."""
+# How long services get to stop. Those with envs go first, so that the updater's last save counts their last steps.
+ENV_STOP_SECONDS = 3.0
+SAVE_SECONDS = 30.0
 
 
 def plan(topology: TopologySettings) -> dict[str, int]:
@@ -34,9 +39,17 @@ def launch(config: Config, show_progress: bool) -> Summary:
     with folder.lock("run"):
         folder.lock("updater").close()  # a service command may be training here
         summary = final_summary(folder, config.steps)
-        if summary is None or summary.eval_return is None:
-            _supervise(config, folder, show_progress)
-            summary = folder.summary()
+        if summary and summary.eval_return is not None:
+            log.warning(
+                "Nothing to train: %s has its %d steps. Raise --steps, or choose another --out to start afresh.",
+                folder.path,
+                summary.env_steps,
+            )
+            return summary
+        if config.steps <= config.replay.warmup:
+            log.warning("Nothing will be learned: all %d steps fall within replay.warmup.", config.steps)
+        _supervise(config, folder, show_progress)
+        summary = folder.summary()
         assert summary
         return summary
 
@@ -48,7 +61,7 @@ def _supervise(config: Config, folder: RunFolder, show_progress: bool) -> None:
         cleanup.callback(folder.remove_store)
         board = cleanup.enter_context(closing(Board.open(config)))
         board.store.clear()
-        cleanup.callback(board.store.clear)
+        cleanup.callback(_tidy, folder, board, config, was_new=not folder.exists())
         config_path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")), "config.yaml")
         config_path.write_bytes(to_yaml(config.portable() | {"out": str(config.out)}))
         progress = cleanup.enter_context(ProgressBar(config, show_progress))
@@ -67,6 +80,15 @@ def _supervise(config: Config, folder: RunFolder, show_progress: bool) -> None:
             _stop(children)
 
 
+def _tidy(folder: RunFolder, board: Board, config: Config, was_new: bool) -> None:
+    """A new run that stored no step is undone, so that it does not stand in the way of a corrected config."""
+    with suppress(RunFailed):  # the store is lost, and the caller is already saying so
+        shards = board.shards(config.topology.shards)
+        if was_new and not (shards and shards.env_steps) and not folder.checkpoint_path("latest").exists():
+            folder.undo_begin()
+        board.store.clear()
+
+
 def _watch(children: list[Child], board: Board, progress: ProgressBar) -> None:
     while True:
         if control := board.read(Control):
@@ -80,5 +102,5 @@ def _watch(children: list[Child], board: Board, progress: ProgressBar) -> None:
 
 def _stop(children: list[Child]) -> None:
     playing = [child for child in children if child.placement in ("sampler", "evaluator")]
-    stop_all(playing, STOP_SECONDS["sampler"])
-    stop_all([child for child in children if child not in playing], STOP_SECONDS["others"])
+    stop_all(playing, ENV_STOP_SECONDS)
+    stop_all([child for child in children if child not in playing], SAVE_SECONDS)

@@ -1,6 +1,7 @@
 """Where things are in a run's folder, and who may use it."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import IO, Self
 
@@ -60,6 +61,8 @@ class RunFolder:
         self._replay = path / "replay"
         self._live = path / ".live"
         self.store_path = self._live / "store.sqlite"
+        self._files = self.config_path, self.summary_path, self.progress_path, self.manifest_path
+        self._folders = self.tensorboard_path, self._checkpoints, self._replay
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
@@ -92,7 +95,7 @@ class RunFolder:
             if self.config_path.exists():
                 check_resumable(self.config(), config)
             return
-        for path in (self.config_path, self.summary_path, self.progress_path, self._checkpoints, self._replay):
+        for path in (*self._files, *self._folders):
             if path.exists():
                 raise ConfigError(f"out: {self.path} is not a run's folder, but has a {path.name}; choose another")
 
@@ -110,6 +113,13 @@ class RunFolder:
         self.write_manifest(manifest)
         write_atomically(self.config_path, to_yaml(config.portable()))
         return manifest
+
+    def undo_begin(self) -> None:
+        """Only for a run that the caller has just created: `check` made sure that none of this was there before."""
+        for folder in filter(Path.exists, self._folders):
+            shutil.rmtree(folder)
+        for file in self._files:
+            file.unlink(missing_ok=True)
 
     def config(self) -> Config:
         return validate(Config, read_yaml(self.config_path) | {"out": self.path})

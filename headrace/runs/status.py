@@ -23,7 +23,7 @@ class ServiceStatus(BaseModel):
 
 
 class Status(BaseModel):
-    state: Literal["running", "finished", "stopped"]
+    state: Literal["running", "finished", "stopped", "unknown"]
     steps: int
     env_steps: int
     updates: int
@@ -54,6 +54,7 @@ def read_status(folder: RunFolder) -> Status:
                 _add_live(status, board, config.topology.shards)
         except ConfigError as error:  # an old run's Redis may be long gone
             log.warning("showing the last checkpoint only, because of this: %s", error)
+            status.state = "finished" if status.state == "finished" else "unknown"
     return status
 
 

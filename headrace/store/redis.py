@@ -1,6 +1,8 @@
 """The store on a Redis server. A table is a set of keys, each with a string of its own that can expire."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,7 +11,7 @@ import redis
 from redis.backoff import ExponentialBackoff
 from redis.retry import Retry
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, RunFailed
 
 LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
 
@@ -23,6 +25,14 @@ def read_secret() -> str | None:
     return os.environ.get("HEADRACE_SECRET")
 
 
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        raise RunFailed(f"the store failed: {error} Once Redis is back, the same command resumes.") from None
+
+
 class RedisStore:
     def __init__(self, url: str, prefix: str) -> None:
         self._prefix = prefix
@@ -34,6 +44,8 @@ class RedisStore:
             retry = Retry(ExponentialBackoff(cap=1.0, base=0.02), retries=5)
             self._redis: Any = redis.Redis.from_url(url, password=secret or None, retry=retry, socket_timeout=10)
             self._redis.ping()
+        except redis.AuthenticationError:
+            raise ConfigError(f"store: {url} needs its password in HEADRACE_SECRET, and did not get it") from None
         except (redis.RedisError, ValueError) as error:
             raise ConfigError(f"store: cannot use {url}: {error}") from None
 
@@ -43,14 +55,17 @@ class RedisStore:
     def claim(self, table: str, key: int, value: bytes, seconds: float) -> bool:
         return self._set(table, key, value, seconds, only_if_absent=True)
 
+    @_failing_plainly()
     def items(self, table: str) -> dict[int, bytes]:
         keys = sorted(map(int, self._redis.smembers(self._name(table))))
         values = self._redis.mget([self._name(table, key) for key in keys]) if keys else []
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
+    @_failing_plainly()
     def delete(self, table: str, key: int) -> None:
         self._redis.pipeline().srem(self._name(table), key).delete(self._name(table, key)).execute()
 
+    @_failing_plainly()
     def clear(self) -> None:
         for name in self._redis.scan_iter(self._name("*"), count=1000):
             self._redis.delete(name)
@@ -58,6 +73,7 @@ class RedisStore:
     def close(self) -> None:
         self._redis.close()
 
+    @_failing_plainly()
     def _set(self, table: str, key: int, value: bytes, seconds: float | None, only_if_absent: bool) -> bool:
         milliseconds = None if seconds is None else round(seconds * 1000)
         pipeline = self._redis.pipeline().sadd(self._name(table), key)

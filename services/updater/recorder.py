@@ -120,7 +120,7 @@ class Recorder:
         )
         self._folder.write_summary(summary)
         self.finished = True
-        log.debug("finished: %s", summary)
+        log.debug("finished: %s", summary.model_dump_json())
 
     def _wall_seconds(self) -> float:
         return time.monotonic() - self._clock_origin

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import redis
 from support import (
     SMALL,
     TESTS,
@@ -142,7 +143,8 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_command_resumes_and_ext
         return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
     finished = contents()
-    assert cli("train", config, "--steps", steps).stdout == result.stdout
+    again = cli("train", config, "--steps", steps)
+    assert again.stdout == result.stdout and "Nothing to train" in again.stderr
     refused = cli("train", config, "--steps", FOREVER, "--set", "algo.hidden=[8]")
     assert refused.returncode == 2 and "algo.hidden" in refused.stderr
     assert contents() == finished
@@ -166,6 +168,36 @@ def test_a_failing_env_ends_the_run_with_its_cause_once(tmp_path, fault, cause):
     result = cli("train", save_config(tmp_path / "config.yaml", small_config(env, topology={"samplers": 2})))
     assert result.returncode == 1
     assert result.stderr.count(cause) == 1
+
+
+def test_a_run_that_failed_before_its_first_step_does_not_block_the_corrected_one():
+    config = SMALL | {"env": "tiny_envs:Malformed-v0", "steps": 110}
+    with pytest.raises(headrace.ConfigError, match="step must return"):
+        headrace.train(config, env={"kwargs": {"fault": "four values"}})
+    assert headrace.train(config, env={"kwargs": {"fault": "none"}}).summary["updates"] == 10
+
+
+def test_python_sees_the_envs_file_as_it_is_now():
+    for name in ("first", "the second"):
+        Path("edited.py").write_text(f"raise ValueError('{name}')")
+        with pytest.raises(headrace.ConfigError, match=rf"{name} \(edited.py, line 1\)"):
+            headrace.train("edited:Plant-v0")
+
+
+def test_a_script_that_names_itself_as_the_envs_module_is_told_what_to_do():
+    Path("both.py").write_text("import headrace\nheadrace.train('both:Plant-v0')")
+    result = subprocess.run([sys.executable, "both.py"], capture_output=True, text=True)
+    assert "move the env to a file of its own" in result.stderr.splitlines()[-1]
+
+
+def test_a_lost_redis_ends_the_run_with_one_message_and_a_checkpoint(redis_url, tmp_path):
+    config = save_config(tmp_path / "config.yaml", small_config(steps=FOREVER, out="run", store=redis_url))
+    with cli_in_background("train", config) as training:
+        seen = status_once("run", lambda status: status.updates)
+        redis.Redis.from_url(redis_url, password=os.environ["HEADRACE_SECRET"]).shutdown()
+        _, errors = training.communicate()
+    assert training.returncode == 1 and errors.count("the store failed") == 1 and "Traceback" not in errors
+    assert status_once("run", lambda status: status.state == "unknown").updates >= seen.updates
 
 
 def test_a_missing_gpu_is_a_config_error():

@@ -46,7 +46,7 @@ def test_overrides_merge_with_shorthands_and_keep_the_algorithms_own_defaults():
     ("assignment", "message"),
     [
         ("env=Pendulm-v1", "env: Pendulm-v1 is not registered; did you mean Pendulum-v1?"),
-        ("env=Zzz-v0", "write module:Zzz-v0"),
+        ("env=Zzz-v0", "as module:Name-v0"),
         ("env=nowhere:Thing-v0", "No module named 'nowhere'"),
         ("env.kwargs.gravity=3", "gravity"),
         ("env={id: 'tiny_envs:WithSpaces-v0', kwargs: {kind: dict}}", "Dict observations are not supported"),
@@ -55,6 +55,7 @@ def test_overrides_merge_with_shorthands_and_keep_the_algorithms_own_defaults():
         ("algo=sca", "algo: unknown algorithm sca; did you mean sac?"),
         ("algo=dqn", "dqn does not suit the continuous actions of Pendulum-v1; use sac, td3, ddpg"),
         ("algo.gama=0.9", "algo.gama: unknown key; did you mean gamma?"),
+        ("algo.learning_rate=1", "did you mean lr?"),
         ("algo.exploration.sigm=1", "algo.exploration.sigm: unknown key; did you mean sigma?"),
         ("algo.groups.critc.lr=1", "did you mean critic?"),
         ("topolgy.mode=sync", "topolgy: unknown key; did you mean topology?"),
@@ -126,6 +127,8 @@ def test_what_gives_stored_data_its_meaning_cannot_change(change):
     assert fingerprint(pendulum()) != fingerprint(pendulum(change))
     with pytest.raises(ConfigError, match=f"^{change.partition('=')[0]}: cannot change"):
         check_resumable(pendulum(), pendulum(change))
+    with pytest.raises(ConfigError, match=f"^{change.partition('=')[0]}: cannot change"):
+        check_resumable(pendulum(change), pendulum())
 
 
 def test_rates_steps_and_placement_can_change():

@@ -186,7 +186,7 @@ def test_variance_is_right_for_values_near_1800_that_differ_by_a_hundredth():
     [(3, 1, 200, False), (3, 1, 200, True), (17, 6, 1000, False), (17, 6, 1000, True)],
 )
 def test_replay_takes_at_most_a_fifth_more_than_its_raw_bytes(tmp_path, observations, actions, episode, prioritized):
-    """Raw is one observation, the action, the reward, a flag and any priority. Each chunk has a single step of each of 50 envs."""
+    """Raw is one observation, the action, the reward, a flag and any priority. A chunk is one step of 50 envs."""
     capacity, envs = 60_000, 50
     shapes = {"observation": (observations,), "action": (actions,)}
     spaces = type(SPACES)(**{key: getattr(SPACES, key).model_copy(update={"shape": shapes[key]}) for key in shapes})

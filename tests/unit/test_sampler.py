@@ -6,7 +6,7 @@ from support import small_config
 from headrace.config.algorithms import EpsilonSettings, NoiseSettings
 from headrace.envs.making import make_envs
 from headrace.envs.stepping import EnvBatch
-from headrace.errors import RunFailed
+from headrace.errors import ConfigError, RunFailed
 from headrace.evaluation import DEFAULT_CAP, Evaluator
 from headrace.metrics import Metrics
 from headrace.services.sampler.core import Sampler
@@ -94,6 +94,22 @@ def test_one_env_fills_every_shard_with_whole_episodes():
 def test_a_value_that_is_not_finite_is_named_before_it_is_recorded(field):
     with pytest.raises(RunFailed, match=f"Faulty-v0: .* {field}"):
         collect(sampler_for(small_config({"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": field}})), 30)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("constructor", r"IndexError: no such joint \(tiny_envs.py, line \d+\)"),
+        ("no info", r"reset must return \(observation, info\)"),
+        ("four values", "step must return .* terminated, truncated"),
+        ("scalar observation", r"shape \(\), but its space has \(1,\)"),
+        ("array reward", "one number as its reward, not array"),
+        ("no reward", "one number as its reward, not None"),
+    ],
+)
+def test_a_usual_mistake_in_an_env_is_named(fault, message):
+    with pytest.raises(ConfigError, match=message):
+        collect(sampler_for(small_config({"id": "tiny_envs:Malformed-v0", "kwargs": {"fault": fault}})), 1)
 
 
 @pytest.mark.parametrize("observation", [4, 7])

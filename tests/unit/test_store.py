@@ -73,7 +73,7 @@ def test_runs_do_not_see_or_clear_each_others_records(connect):
 
 def test_the_redis_password_comes_from_the_secret_or_its_file(redis_url, monkeypatch, tmp_path):
     monkeypatch.setenv("HEADRACE_SECRET", "wrong")
-    with pytest.raises(ConfigError, match="store: cannot use"):
+    with pytest.raises(ConfigError, match="HEADRACE_SECRET"):
         Board.open(small_config(store=redis_url))
     (tmp_path / "secret").write_bytes(b"open sesame\r\n")
     monkeypatch.setenv("HEADRACE_SECRET_FILE", str(tmp_path / "secret"))
