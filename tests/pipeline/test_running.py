@@ -93,7 +93,8 @@ def test_a_live_run_shows_its_services_and_metrics_and_refuses_a_second_run(tmp_
         status = json.loads(cli("status", "run", "--json").stdout)
         services = {service["role"]: service for service in status["services"]}
         assert list(services) == ROLES
-        assert status["env_steps"] >= status["replay_size"] > status["updates"] > 500
+        assert status["env_steps"] > status["updates"] > 500
+        assert status["replay_size"] == min(status["env_steps"], 20_000)
         assert services["learner"]["pid"] == services["updater"]["pid"]
         assert not any("torch" in mapping.path for mapping in psutil.Process(services["replay"]["pid"]).memory_maps())
 
