@@ -32,6 +32,8 @@ def train_headrace(workload, steps, seed, evaluate, folder, precision="auto"):
     import headrace
 
     algo = {"name": workload.algo, "hidden": workload.hidden, "batch_size": workload.batch_size, "lr": LEARNING_RATE}
+    if workload.algo == "td3":  # the peers have no such penalty
+        algo |= {"saturation_penalty": 0}
     if workload.algo == "dqn":  # the peers have plain DQN only
         algo |= {"double": False, "dueling": False, "n_step": 1, "lr_schedule": "constant"}
         algo |= {"target_period": DQN_TARGET_PERIOD}

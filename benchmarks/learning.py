@@ -33,7 +33,7 @@ CASES = [
     Case("Pendulum-v1", "td3", 20_000, -200),
     Case("Pendulum-v1", "ddpg", 20_000, -200),
     Case("CartPole-v1", "dqn", 50_000, 475),
-    # No default was chosen by looking at these.
+    # Defaults were not chosen on these, except that InvertedPendulum showed the need for algo.saturation_penalty.
     *(Case(env, algo, 20_000) for env in ("InvertedPendulum-v5", "Reacher-v5") for algo in ("sac", "td3", "ddpg")),
     Case("Acrobot-v1", "dqn", 50_000),
     Case("FrozenLake-v1", "dqn", 50_000),

@@ -12,6 +12,9 @@ from headrace.config.algorithms import Td3Settings
 from headrace.networks import Critics, Mlp, target_of
 from headrace.spaces import Spaces
 
+SATURATION = 2.5
+"""tanh of it is 0.987."""
+
 
 class Td3(Algorithm):
     acting_group = "policy"
@@ -47,5 +50,9 @@ class Td3(Algorithm):
         return critic_regression(self.critic(batch["observation"], batch["action"]), target)
 
     def policy_loss(self, batch: Batch) -> Loss:
-        rows = -self.critic.first(batch["observation"], self.greedy(batch["observation"]))
-        return Loss(rows, {"policy_loss": rows})
+        unsquashed = self.policy(batch["observation"])
+        policy_loss = -self.critic.first(batch["observation"], unsquashed.tanh())
+        # Deep in tanh's tails no gradient gets through, and a policy that is pushed there early never comes back.
+        excess = (unsquashed.abs() - SATURATION).relu()
+        penalty = self.settings.saturation_penalty * (excess * excess).sum(dim=1)
+        return Loss(policy_loss + penalty, {"policy_loss": policy_loss})

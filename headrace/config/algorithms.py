@@ -89,6 +89,7 @@ class Td3Settings(AlgoSettings):
     critics: Annotated[PositiveCount, Field(le=64)] = 2
     target_noise: NonNegative = 0.2
     target_noise_clip: NonNegative = 0.5
+    saturation_penalty: NonNegative = 0.1
 
 
 class DdpgSettings(Td3Settings):

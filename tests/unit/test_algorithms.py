@@ -79,6 +79,15 @@ def test_td3_bootstraps_from_the_lower_target_and_climbs_the_first_critic():
     assert td3.policy_loss(batch).rows.item() == -3
 
 
+@pytest.mark.parametrize(("output", "gradient"), [(2.0, 0), (42.5, 8), (-42.5, -8)])
+def test_a_policy_deep_in_the_tails_of_tanh_is_pulled_back(output, gradient):
+    ddpg, batch = algorithm_and_batch("ddpg")
+    make_constant(ddpg.policy, output)
+    make_critics_constant(ddpg.critic, 1.0)
+    (actual,) = torch.autograd.grad(ddpg.policy_loss(batch).rows, ddpg.policy.layers[-1].bias)
+    assert actual.item() == pytest.approx(gradient)
+
+
 @pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.9 * 10), (False, 1 + 0.9 * 20)])
 def test_double_dqn_takes_the_online_choice_at_the_target_value(double, target):
     dqn, batch = algorithm_and_batch("dqn", double=double, dueling=False)
