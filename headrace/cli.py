@@ -11,10 +11,13 @@ from typing import Annotated, Any, get_args
 import typer
 
 from headrace import api
+from headrace.config.deployment import load_service_config
 from headrace.config.loading import load_config, parse_override
+from headrace.config.schema import Config
 from headrace.errors import ConfigError, RunFailed
 from headrace.launcher.supervisor import launch
 from headrace.runs.folder import RunFolder
+from headrace.runs.packing import pack
 from headrace.runs.status import read_status
 from headrace.store.records import Role
 
@@ -28,6 +31,10 @@ app = typer.Typer(
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder [runs/ENV/ALGO/seed-N].")]
+NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Picks the folder runs/NAME.")]
+LiveRunArgument = Annotated[
+    Path | None, typer.Argument(metavar="[RUN|CONFIG.yaml]", help="A run's folder or config [$HEADRACE_CONFIG].")
+]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")]
 
 
@@ -42,12 +49,13 @@ def train(
     algo: Annotated[str | None, typer.Option(metavar="NAME", help="sac, td3, ddpg or dqn [suits the env].")] = None,
     steps: Annotated[str | None, typer.Option(metavar="N", help="Env steps, over all samplers [20000].")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="[0]")] = None,
+    name: NameOption = None,
     out: OutOption = None,
     assignments: SetOption = None,
 ) -> None:
     """Train on this machine. The same command resumes, and a larger --steps extends."""
     step_count = None if steps is None else parse_override(f"steps={steps}")[1]  # so that 1e5 works, as in a file
-    config = load_config(source, _overrides(assignments, algo=algo, steps=step_count, seed=seed, out=out))
+    config = load_config(source, _overrides(assignments, algo=algo, steps=step_count, seed=seed, name=name, out=out))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -92,35 +100,50 @@ def evaluate(
     typer.echo(json.dumps(result) if as_json else text.format(**result))
 
 
+def _config_of(run: Path | None) -> Config:
+    return load_service_config(run) if run is None or run.is_file() else RunFolder.existing(run).config()
+
+
 @app.command()
-def status(run: RunArgument, as_json: JsonOption = False) -> None:
-    """Show how far a run is and which services are alive."""
-    state = read_status(RunFolder.existing(run))
+def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
+    """Show how far a run is, which services are alive, and what holds it back."""
+    state = read_status(_config_of(run))
     if as_json:
         typer.echo(state.model_dump_json())
         return
-    typer.echo(
-        f"{state.state}: step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
-    )
+    score = "" if state.eval_return is None else f", eval {state.eval_return:.1f}"
+    counts = f"step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
+    typer.echo(f"{state.name} {state.state}: {counts}{score}")
+    if state.bottleneck:
+        typer.echo(f"Bottleneck: {state.bottleneck}")
     for service in state.services:
         typer.echo(f"  {f'{service.role} {service.index}':<12} pid {service.pid:<8} {service.metrics_url}")
+
+
+@app.command("pack")
+def pack_run(run: LiveRunArgument = None) -> None:
+    """Write a run's config, checkpoints, curves and summary to stdout as a tar archive, also while it trains."""
+    folder = RunFolder.existing(_config_of(run).out)
+    if sys.stdout.isatty():
+        raise ConfigError("pack writes a tar archive: add `| tar x` or `> run.tar`, and give docker no terminal (-T)")
+    pack(folder, sys.stdout.buffer)
 
 
 def _add_service_command(role: Role) -> None:
     @app.command(role, help=f"Run one {role} service until it is stopped.")
     def service(
-        source: Annotated[Path, typer.Argument(metavar="CONFIG.yaml")],
+        source: Annotated[Path | None, typer.Argument(metavar="[CONFIG.yaml]", help="[$HEADRACE_CONFIG]")] = None,
         index: Annotated[int | None, typer.Option(min=0, metavar="N", help="Among its role [lowest free].")] = None,
+        name: NameOption = None,
         out: OutOption = None,
         assignments: SetOption = None,
     ) -> None:
         from headrace.launcher.worker import serve
 
-        config = load_config(source, _overrides(assignments, out=out), check_env=False)
-        if config.topology.mode == "single":
-            raise ConfigError("topology.mode: single is one process, so run it with `headrace train`")
-        RunFolder(config.out).check(config)
-        serve(config, role, index, config.log.metrics_port, logging.DEBUG)
+        config = load_service_config(source, _overrides(assignments, name=name, out=out))
+        if (folder := RunFolder(config.out)).exists():
+            folder.check(config)
+        serve(config, role, index, logging.DEBUG)
 
 
 for _role in get_args(Role):

@@ -10,3 +10,7 @@ class ConfigError(ValueError):
 
 class RunFailed(RuntimeError):
     """Training started and could not go on."""
+
+
+class StoreDown(RunFailed):
+    """Redis does not answer. Services wait for it to come back."""

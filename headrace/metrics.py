@@ -1,76 +1,87 @@
-"""A service's Prometheus endpoint, and the metrics that every service has. docs/metrics.md defines them all."""
+"""A service's Prometheus metrics, and those that every service has. docs/metrics.md defines them all."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, get_args
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    start_http_server,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from headrace.errors import ConfigError
-
-HOST = "127.0.0.1"
+DropReason = Literal[
+    "stale", "non_finite", "old_incarnation", "round_abandoned", "evaluation_skipped", "duplicate", "bad_message"
+]
 
 disable_created_metrics()
 
 
 class Stopwatch:
-    """Adds the time spent inside it to a counter."""
+    """Adds up the time spent inside it."""
 
-    def __init__(self, counter: Counter) -> None:
-        self._counter = counter
+    seconds = 0.0
 
     def __enter__(self) -> None:
         self._start = time.perf_counter()
 
     def __exit__(self, *exception: object) -> None:
-        self._counter.inc(time.perf_counter() - self._start)
+        self.seconds += time.perf_counter() - self._start
 
 
 class Metrics:
-    def __init__(self, role: str) -> None:
-        self.registry = CollectorRegistry()
-        self._role = role
-        ProcessCollector(namespace="headrace", registry=self.registry)
-        self.gauge("service_info", "Always 1; names this endpoint's role", "role").labels(role).set(1)
-        self._phases = self.counter("phase_seconds", "Time spent working", "role", "phase")
-        self._waits = self.counter("wait_seconds", "Time spent waiting, and for whom", "role", "waiting_for")
-        self._drops = self.counter("dropped", "Messages and gradients set aside", "role", "reason")
-        self._stopwatches: dict[tuple[Counter, str], Stopwatch] = {}
-
-    def serve(self, port: int) -> str:
-        """Serves until the process ends, and returns the URL."""
-        try:
-            server, _ = start_http_server(port, HOST, self.registry)
-        except OSError as error:
-            raise ConfigError(f"log.metrics_port: cannot listen on {port}: {error.strerror}") from None
-        return f"http://{HOST}:{server.server_port}/metrics"
+    def __init__(self, role: str, run: str = "") -> None:
+        self._labels = {"run": run, "role": role}
+        self._registry = CollectorRegistry()
+        self._phases: dict[str, Stopwatch] = {}
+        self._waits: dict[str, Stopwatch] = {}
+        self._texts: list[tuple[str, str, str, Callable[[], str]]] = []
+        ProcessCollector(namespace="headrace", registry=self._registry)
+        self.gauge("service_info", "Always 1").set(1)
+        self._drops = self.counter("dropped", "What was set aside", "reason")
+        for reason in get_args(DropReason):
+            self._drops.labels(reason)  # from 0, or Prometheus would miss the first rise
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
-        return Counter(f"headrace_{name}", description, labels, registry=self.registry)
+        return Counter(f"headrace_{name}", description, labels, registry=self._registry)
 
     def gauge(self, name: str, description: str, *labels: str) -> Gauge:
-        return Gauge(f"headrace_{name}", description, labels, registry=self.registry)
+        return Gauge(f"headrace_{name}", description, labels, registry=self._registry)
 
     def histogram(self, name: str, description: str, buckets: Sequence[float]) -> Histogram:
-        return Histogram(f"headrace_{name}", description, buckets=buckets, registry=self.registry)
+        return Histogram(f"headrace_{name}", description, buckets=buckets, registry=self._registry)
+
+    def text(self, name: str, description: str, label: str, read: Callable[[], str]) -> None:
+        """A gauge of 1, whose label is worked out at each scrape."""
+        self._texts.append((f"headrace_{name}", description, label, read))
 
     def phase(self, name: str) -> Stopwatch:
-        return self._stopwatch(self._phases, name)
+        return self._phases.get(name) or self._phases.setdefault(name, Stopwatch())
 
     def waiting_for(self, whom: str) -> Stopwatch:
-        return self._stopwatch(self._waits, whom)
+        return self._waits.get(whom) or self._waits.setdefault(whom, Stopwatch())
 
-    def drop(self, reason: str) -> None:
-        self._drops.labels(self._role, reason).inc()
+    def drop(self, reason: DropReason) -> None:
+        self._drops.labels(reason).inc()
 
-    def _stopwatch(self, counter: Counter, label: str) -> Stopwatch:
-        if (counter, label) not in self._stopwatches:
-            self._stopwatches[counter, label] = Stopwatch(counter.labels(self._role, label))
-        return self._stopwatches[counter, label]
+    def seconds(self) -> dict[str, float]:
+        """So far, in each phase and in each `wait:<whom>`."""
+        watches = self._phases | {f"wait:{whom}": watch for whom, watch in self._waits.copy().items()}
+        return {name: watch.seconds for name, watch in watches.items()}
+
+    def collect(self) -> Iterator[Metric]:
+        """Every sample gets the run's name and the service's role."""
+        for family in (*self._registry.collect(), *self._own_families()):
+            family.samples = [sample._replace(labels=self._labels | sample.labels) for sample in family.samples]
+            yield family
+
+    def _own_families(self) -> Iterator[Metric]:
+        for name, description, label, watches in (
+            ("headrace_phase_seconds", "Time spent working", "phase", self._phases),
+            ("headrace_wait_seconds", "Time spent waiting, and for whom", "waiting_for", self._waits),
+        ):
+            counter = CounterMetricFamily(name, description, labels=[label])
+            for value, watch in watches.copy().items():
+                counter.add_metric([value], watch.seconds)
+            yield counter
+        for name, description, label, read in self._texts:
+            gauge = GaugeMetricFamily(name, description, labels=[label])
+            gauge.add_metric([read()], 1)
+            yield gauge

@@ -17,6 +17,10 @@ Layout = dict[str, tuple[str, tuple[int, ...]]]
 """The dtype and the shape of one row, by column."""
 
 
+def row_bytes(layout: Layout) -> int:
+    return sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values())
+
+
 class BadValue(ValueError):
     """An observation or a reward that no network can use."""
 

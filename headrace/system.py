@@ -1,10 +1,10 @@
 """What the operating system says and allows. Every Linux-only call is here."""
 
 import ctypes
-import math
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,12 +15,26 @@ def usable_cores() -> int:
     """The cores that this process may use. torch would count the host's, even under a container's quota."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
-    cores = len(os.sched_getaffinity(0))
-    with suppress(FileNotFoundError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        if quota != "max":
-            cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    quotas = cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup").read_text())
+    return min([len(os.sched_getaffinity(0)), *(max(1, int(quota)) for quota in quotas)])
+
+
+def cpu_quotas(root: Path, membership: str) -> Iterator[float]:
+    """In cores, of the process's control group and each one above it, in cgroup v2 or v1."""
+    for line in membership.splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers:
+            base, files = root, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            base, files = root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        group = Path(name).relative_to("/")
+        for folder in (group, *group.parents):
+            with suppress(OSError):  # a container sees its own group as the root
+                quota, period = " ".join((base / folder / file).read_text() for file in files).split()
+                if quota not in ("max", "-1"):
+                    yield int(quota) / int(period)
 
 
 def keep_freed_memory() -> None:

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -7,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from support import wait_until
+from support import require, wait_until
 
 settings.register_profile("steady", deadline=None, derandomize=True, database=None)
 settings.load_profile("steady")
@@ -17,22 +16,38 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("HEADRACE_SECRET", "HEADRACE_SECRET_FILE"):
-        monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
+        monkeypatch.delenv(name)
+
+
+class RedisServer:
+    """A real one with a password, on a socket of its own."""
+
+    def __init__(self, folder):
+        self._socket = Path(folder, "redis.sock")
+        self.url = f"unix://{self._socket}"
+
+    def start(self):
+        settings = ["--port", "0", "--unixsocket", self._socket, "--save", "", "--requirepass", "open sesame"]
+        self._process = subprocess.Popen([require("redis-server"), *settings], stdout=subprocess.DEVNULL)
+        wait_until(self._socket.exists)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+        self._socket.unlink(missing_ok=True)
 
 
 @pytest.fixture
-def redis_url(in_empty_folder, monkeypatch):
-    """A real server with a password, on a socket of its own."""
-    if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+def redis_server(in_empty_folder, monkeypatch):
     monkeypatch.setenv("HEADRACE_SECRET", "open sesame")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        socket = Path(folder, "redis.sock")
-        command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", "", "--requirepass", "open sesame"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
-            try:
-                wait_until(socket.exists)
-                yield f"unix://{socket}"
-            finally:
-                server.terminate()
+        server = RedisServer(folder)
+        server.start()
+        yield server
+        server.stop()
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url

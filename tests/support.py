@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -20,8 +23,10 @@ from headrace.envs.making import probe_spaces
 from headrace.model import Model
 from headrace.runs.folder import RunFolder
 from headrace.runs.status import read_status
+from headrace.store.records import Presence
 
 TESTS = Path(__file__).parent
+ROOT = TESTS.parent
 SMALL = {
     "algo": {"hidden": [32, 32], "batch_size": 32},
     "replay": {"warmup": 100, "capacity": 20_000},
@@ -79,7 +84,9 @@ def wait_until(condition, seconds=120):
 def status_once(out, condition):
     """Waits for a status of the run that meets the condition."""
     folder = RunFolder(Path(out))
-    return wait_until(lambda: folder.config_path.exists() and condition(status := read_status(folder)) and status)
+    return wait_until(
+        lambda: folder.config_path.exists() and condition(status := read_status(folder.config())) and status
+    )
 
 
 def progress(out):
@@ -87,10 +94,33 @@ def progress(out):
         return [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(file)]
 
 
-def scrape(url):
+def require(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return program
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def get(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
-        families = text_string_to_metric_families(response.read().decode())
-        return [sample for family in families for sample in family.samples]
+        return response.read().decode()
+
+
+def scrape(url):
+    return [sample for family in text_string_to_metric_families(get(url)) for sample in family.samples]
+
+
+def dropped(metrics, reason):
+    samples = [sample for family in metrics.collect() for sample in family.samples]
+    return sum(s.value for s in samples if s.name == "headrace_dropped_total" and s.labels["reason"] == reason)
+
+
+def presence_of(role, **fields):
+    return Presence(**{"role": role, "instance": 1, "host": "", "pid": 1, "metrics_url": "", "ready": True} | fields)
 
 
 def save_config(path, config):
@@ -106,13 +136,13 @@ def _command(arguments):
     }
 
 
-def cli(*arguments):
-    return subprocess.run(**_command(arguments), capture_output=True)
+def cli(*arguments, **options):
+    return subprocess.run(**_command(arguments) | options, capture_output=True)
 
 
 @contextmanager
-def cli_in_background(*arguments):
-    with subprocess.Popen(**_command(arguments), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+def cli_in_background(*arguments, **options):
+    with subprocess.Popen(**_command(arguments) | options, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             yield process
         finally:

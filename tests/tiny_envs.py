@@ -24,8 +24,8 @@ class Counting(gym.Env):
     observation_space = Box(-np.inf, np.inf, (4,))
     action_space = UNIT
 
-    def __init__(self, reuse_array=False, tally=None, samplers=0):
-        self.samplers = samplers
+    def __init__(self, reuse_array=False, tally=None, samplers=0, seconds=0):
+        self.samplers, self.seconds = samplers, seconds
         self.id, self.total, self.episodes = None, 0, 0
         self.array = np.zeros(4, np.float32) if reuse_array else None
         self.tally = tally
@@ -43,6 +43,8 @@ class Counting(gym.Env):
             Path(self.tally, f"sampler-{os.getpid()}").touch()
             while len(list(Path(self.tally).glob("sampler-*"))) < self.samplers:
                 time.sleep(0.05)
+        if self.seconds:
+            time.sleep(self.seconds)
         self.total += 1
         self.step_in_episode += 1
         ended = self.step_in_episode == self.length
@@ -56,7 +58,7 @@ class Counting(gym.Env):
         return self.array
 
     def close(self):
-        if self.tally and self.id:
+        if self.tally and self.id and "evaluator" not in sys.argv:
             Path(self.tally, str(self.id)).write_text(str(self.total))
 
 

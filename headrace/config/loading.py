@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.config.algorithms import ALGORITHMS, default_algorithm
 from headrace.config.files import parse_yaml, read_yaml
-from headrace.config.schema import Config, EnvSettings
+from headrace.config.schema import RUNS, Config, EnvSettings
 from headrace.config.validation import validate
 from headrace.envs.making import probe_spaces
 from headrace.errors import ConfigError
@@ -32,12 +32,15 @@ def load_config(
     overrides: Overrides = (),
     check_env: bool = True,
     probe: Callable[[EnvSettings], Spaces] = probe_spaces,
+    default_name: str | None = None,
 ) -> Config:
     """Without `check_env`, the env is built only if the algorithm has to be chosen for it."""
     settings: dict[str, Any] = {}
     for key, value in [*_read(source).items(), *overrides]:
         for path, leaf in _leaves(str(key).split("."), value):
             _assign(settings, path, leaf)
+    if settings.get("name") is None:
+        settings["name"] = default_name
     if "env" not in settings:
         validate(Config, settings)  # names a misspelt key, or else the missing one
     env = validate(EnvSettings, settings["env"], "env")
@@ -74,7 +77,7 @@ def _read(source: str | Path | Mapping[str, Any]) -> Mapping[str, Any]:
         return source
     path = Path(source)
     if RunFolder(path).exists() and len(path.parts) > 1:  # a bare name may be an env's as well
-        raise ConfigError(f"{source} is a run's folder; to go on with it, name its {RunFolder(path).config_path.name}")
+        raise ConfigError(f"{source} is a run's folder; to go on with it, name its config.yaml")
     if isinstance(source, str) and path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return {"env": source}
     folder = RunFolder(path.parent)
@@ -104,4 +107,6 @@ def _assign(settings: dict[str, Any], path: list[str], value: Any) -> None:
 
 
 def _default_folder(config: Config) -> Path:
-    return Path("runs", re.sub(r"[^\w.-]", "_", config.env.id), config.algo.name, f"seed-{config.seed}")
+    if config.name:
+        return Path(RUNS, config.name)
+    return Path(RUNS, re.sub(r"[^\w.-]", "_", config.env.id), config.algo.name, f"seed-{config.seed}")

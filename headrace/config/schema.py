@@ -1,7 +1,9 @@
 """A run's settings. docs/configuration.md describes each key."""
 
+import re
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, JsonValue, SerializeAsAny, field_validator, model_validator
@@ -10,6 +12,11 @@ from pydantic_core import to_jsonable_python
 from headrace.config.algorithms import ALGORITHMS, AlgoSettings
 from headrace.config.section import Count, Number, Positive, PositiveCount, Section, Share, suggestion
 
+RUNS = "runs"
+"""The folder in which runs lie, unless `out` says otherwise."""
+
+Role = Literal["sampler", "replay", "learner", "updater", "evaluator"]
+Port = Annotated[Count, Field(le=65535)]
 Preprocessing = Literal["none", "scale", "normalize"]
 
 
@@ -91,7 +98,26 @@ class LogSettings(Section):
     every: PositiveCount = 1000
     histograms_every: PositiveCount = 10_000
     checkpoint_seconds: Positive = 10.0
-    metrics_port: Annotated[Count, Field(le=65535)] = 0
+    metrics_port: Port = 0
+
+
+class NetworkSettings(Section):
+    bind: str | None = None
+    advertise: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    port: Port = 0
+    max_message_bytes: Annotated[Count, Field(ge=100_000, le=2**40)] = 256_000_000
+
+    @field_validator("bind")
+    @classmethod
+    def _an_address(cls, host: str | None) -> str | None:
+        try:
+            return str(IPv4Address("127.0.0.1" if host == "localhost" else host)) if host else None
+        except ValueError:
+            raise ValueError(f"should be an IPv4 address of this machine, or 0.0.0.0 for all, not {host}") from None
+
+
+class RecoverySettings(Section):
+    timeout: Annotated[Positive, Field(le=1e6)] = 300.0
 
 
 class Config(Section):
@@ -100,6 +126,7 @@ class Config(Section):
     steps: PositiveCount = 20_000
     schedule_steps: PositiveCount | None = None
     seed: Count = 0
+    name: Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None = None
     out: Path
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     store: str | None = None
@@ -110,10 +137,21 @@ class Config(Section):
     topology: TopologySettings = TopologySettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
+    network: NetworkSettings = NetworkSettings()
+    recovery: RecoverySettings = RecoverySettings()
 
     def portable(self) -> dict[str, Any]:
         """As plain data, and without the folder's path, so that the folder can move."""
         return self.model_dump(exclude={"out"})
+
+    @property
+    def run_name(self) -> str:
+        """In the store and in metrics. Without a `name` it is the folder's path, from `runs/` on if it has that."""
+        return self.name or self.out.as_posix().rpartition(f"/{RUNS}/")[2]
+
+    @property
+    def services_needed(self) -> dict[Role, int]:
+        return dict.fromkeys(get_args(Role), 1) | {"replay": self.topology.shards}
 
     @property
     def rows_per_learner(self) -> int:
@@ -130,6 +168,13 @@ class Config(Section):
         if name not in ALGORITHMS:
             raise ValueError(f"unknown algorithm {value.get('name')}; {suggestion(name, ALGORITHMS)}")
         return ALGORITHMS[name].model_validate(value | {"name": name})
+
+    @field_validator("name")
+    @classmethod
+    def _stays_inside_runs(cls, name: str | None) -> str | None:
+        if name is not None and not all(re.fullmatch(r"[^.\x00-\x1f][^\x00-\x1f]*", part) for part in name.split("/")):
+            raise ValueError(f"should be a folder's name, such as pendulum or pendulum/fast, not {name!r}")
+        return name
 
     @field_validator("store")
     @classmethod

@@ -3,34 +3,34 @@
 Services are imported where they are built, so that a replay process never loads torch.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from headrace.config.schema import Config
-from headrace.runtime import Runtime
+from headrace.launcher.in_process import DirectLink
+from headrace.runtime import Pulse, Runtime
 from headrace.store.records import Role
 from headrace.system import keep_freed_memory, usable_cores
+from headrace.wire.links import Link, SocketLink
 from headrace.wire.messages import Message
-from headrace.wire.sockets import Link, SocketLink
 
 if TYPE_CHECKING:
     from headrace.model import Model
-    from headrace.services.updater.learners import Learners
+    from headrace.services.updater.learners import LocalLearners
 
 Placement = Role | Literal["trainer", "single"]
 Tick = Callable[[], str | None]
 
 
 class Process:
-    def __init__(self, config: Config, stop: threading.Event, cleanup: ExitStack) -> None:
-        self._config, self._stop, self._cleanup = config, stop, cleanup
+    def __init__(self, config: Config, pulse: Pulse, cleanup: ExitStack) -> None:
+        self._config, self._pulse, self._cleanup = config, pulse, cleanup
 
-    def run(self, placement: Placement, index: int | None, metrics_port: int) -> None:
+    def run(self, placement: Placement, index: int | None) -> None:
         """Runs until it is stopped, which raises `Stopped`."""
-        runtime = self._runtime("updater" if placement in ("trainer", "single") else placement, metrics_port)
+        runtime = self._runtime("updater" if placement in ("trainer", "single") else placement)
         if placement != "replay":
             _set_up_torch()
         runtime.run(self._build(placement, runtime, index))
@@ -55,10 +55,9 @@ class Process:
 
                 return EvaluatorService(runtime, index).tick
             case "updater":
-                from headrace.services.updater.learners import RemoteLearners
                 from headrace.services.updater.service import UpdaterService
 
-                return UpdaterService(runtime, lambda model: RemoteLearners(runtime, model)).tick
+                return UpdaterService(runtime).tick
             case "trainer":
                 from headrace.services.updater.service import UpdaterService
 
@@ -68,7 +67,6 @@ class Process:
 
     def _single(self, runtime: Runtime) -> Tick:
         """The services take turns in a fixed order, so nothing that is learned depends on the clock."""
-        from headrace.launcher.in_process import DirectLink
         from headrace.services.evaluator.service import EvaluatorService
         from headrace.services.replay.service import ReplayService
         from headrace.services.sampler.service import SamplerService
@@ -100,19 +98,20 @@ class Process:
 
         return tick
 
-    def _local_learners(self, model: "Model", links: Callable[[Runtime], Sequence[Link]]) -> "Learners":
-        from headrace.launcher.in_process import LocalLearners
+    def _local_learners(self, model: "Model", links: Callable[[Runtime], Sequence[Link]]) -> "LocalLearners":
         from headrace.services.learner.core import Learner
 
-        learners = []
-        for index in range(self._config.topology.learners):
+        learners = {}
+        for _ in range(self._config.topology.learners):
             runtime = self._runtime("learner")
-            runtime.claim(index)
-            learners.append(Learner(self._config, model, links(runtime), index, usable_cores(), runtime.metrics))
-        return LocalLearners(learners)
+            runtime.claim(None)
+            learner = Learner(self._config, model, links(runtime), runtime.index, usable_cores(), runtime.metrics)
+            learners[runtime.index] = learner.compute
+            runtime.update_presence(ready=True)
+        return learners
 
-    def _runtime(self, role: Role, metrics_port: int = 0) -> Runtime:
-        runtime = Runtime(self._config, role, self._stop, metrics_port)
+    def _runtime(self, role: Role) -> Runtime:
+        runtime = Runtime(self._config, role, self._pulse)
         self._cleanup.callback(runtime.close)
         return runtime
 

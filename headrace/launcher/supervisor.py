@@ -5,12 +5,14 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 from headrace.config.files import to_yaml
 from headrace.config.schema import Config, TopologySettings
-from headrace.errors import RunFailed
+from headrace.errors import ConfigError, RunFailed, StoreDown
 from headrace.launcher.children import Child, stop_all
 from headrace.launcher.progress import ProgressBar
+from headrace.network import check_closed
 from headrace.runs.folder import RunFolder, Summary
 from headrace.runs.status import final_summary
 from headrace.store.board import Board
@@ -36,6 +38,7 @@ def plan(topology: TopologySettings) -> dict[str, int]:
 def launch(config: Config, show_progress: bool) -> Summary:
     folder = RunFolder(config.out)
     folder.check(config)
+    check_closed(config.network)
     with folder.lock("run"):
         folder.lock("updater").close()  # a service command may be training here
         summary = final_summary(folder, config.steps)
@@ -60,10 +63,10 @@ def _supervise(config: Config, folder: RunFolder, show_progress: bool) -> None:
         folder.remove_store()
         cleanup.callback(folder.remove_store)
         board = cleanup.enter_context(closing(Board.open(config)))
-        board.store.clear()
+        _take_over_store(board)
         cleanup.callback(_tidy, folder, board, config, was_new=not folder.exists())
         config_path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")), "config.yaml")
-        config_path.write_bytes(to_yaml(config.portable() | {"out": str(config.out)}))
+        config_path.write_bytes(to_yaml(_for_children(config)))
         progress = cleanup.enter_context(ProgressBar(config, show_progress))
         try:
             for placement, count in plan(config.topology).items():
@@ -78,6 +81,22 @@ def _supervise(config: Config, folder: RunFolder, show_progress: bool) -> None:
             raise
         finally:
             _stop(children)
+
+
+def _take_over_store(board: Board) -> None:
+    try:
+        board.await_vacancy("updater", 0)  # a run in another folder may have the same name
+        board.store.clear()
+    except StoreDown as error:
+        raise ConfigError(f"store: {error}") from None
+
+
+def _for_children(config: Config) -> dict[str, Any]:
+    """They share this machine, so each takes any free port."""
+    settings = config.portable()
+    settings["out"] = str(config.out)
+    settings["log"]["metrics_port"] = settings["network"]["port"] = 0
+    return settings
 
 
 def _tidy(folder: RunFolder, board: Board, config: Config, was_new: bool) -> None:

@@ -15,21 +15,21 @@ from headrace.config.files import read_yaml
 from headrace.config.schema import Config
 from headrace.errors import ConfigError, RunFailed
 from headrace.launcher.placements import Placement, Process
-from headrace.runtime import Stopped
+from headrace.runtime import Pulse, Stopped
 
 ORPHAN_SECONDS = 8.0
 
 
-def serve(config: Config, placement: Placement, index: int | None, metrics_port: int, log_level: int) -> None:
+def serve(config: Config, placement: Placement, index: int | None, log_level: int) -> None:
     """Returns after SIGTERM or SIGINT, once the services have saved what they hold."""
     handler = logging.StreamHandler()
     logging.getLogger("headrace").addHandler(handler)
     logging.getLogger("headrace").setLevel(log_level)
-    stop = threading.Event()
+    pulse = Pulse(config.recovery.timeout)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: pulse.stop())
     with suppress(Stopped), ExitStack() as cleanup:
-        Process(config, stop, cleanup).run(placement, index, metrics_port)
+        Process(config, pulse, cleanup).run(placement, index)
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def main(config_path: str, placement: str, index: str, failure_path: str, lifeli
     try:
         config = Config.model_validate(read_yaml(Path(config_path)))
         with _tied_to_supervisor(int(lifeline)):
-            serve(config, cast(Placement, placement), int(index), 0, logging.INFO)
+            serve(config, cast(Placement, placement), int(index), logging.INFO)
     except Exception as error:
         expected = isinstance(error, ConfigError | RunFailed)
         Path(failure_path).write_text(str(error) if expected else f"\n{traceback.format_exc()}", encoding="utf-8")

@@ -74,6 +74,17 @@ class RunFolder:
     def exists(self) -> bool:
         return self.manifest_path.is_file()
 
+    def results(self) -> list[Path]:
+        """Every file but replay's. The summary comes first, so that a copy never has one ahead of its checkpoint."""
+        return [
+            self.summary_path,
+            self.config_path,
+            self.manifest_path,
+            *sorted(self._checkpoints.glob("*.safetensors")),
+            self.progress_path,
+            *sorted(self.tensorboard_path.glob("events.*")),
+        ]
+
     def checkpoint_path(self, name: str) -> Path:
         return self._checkpoints / f"{name}.safetensors"
 

@@ -1,4 +1,4 @@
-"""How far a run is and which services are alive, whether it is running or not."""
+"""How far a run is, which services are alive and what holds it back, whether it is running or not."""
 
 import logging
 from contextlib import closing
@@ -6,7 +6,9 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from headrace.errors import ConfigError
+from headrace.bottleneck import find_bottleneck
+from headrace.config.schema import Config
+from headrace.errors import ConfigError, StoreDown
 from headrace.runs.checkpoints import Counters, read_counters
 from headrace.runs.folder import RunFolder, Summary
 from headrace.store.board import Board
@@ -18,16 +20,20 @@ log = logging.getLogger(__name__)
 class ServiceStatus(BaseModel):
     role: Role
     index: int
+    host: str
     pid: int
     metrics_url: str
 
 
 class Status(BaseModel):
+    name: str
     state: Literal["running", "finished", "stopped", "unknown"]
     steps: int
     env_steps: int
     updates: int
     replay_size: int
+    eval_return: float | None = None
+    bottleneck: str | None = None
     services: list[ServiceStatus] = []
 
 
@@ -38,34 +44,43 @@ def final_summary(folder: RunFolder, steps: int) -> Summary | None:
     return summary if summary and current and summary.env_steps >= steps else None
 
 
-def read_status(folder: RunFolder) -> Status:
-    config = folder.config()
+def read_status(config: Config) -> Status:
+    """The folder need not be on this machine: what the store knows takes precedence."""
+    folder = RunFolder(config.out)
     saved = read_counters(folder.checkpoint_path("latest")) or Counters()
+    summary = final_summary(folder, config.steps)
     status = Status(
-        state="finished" if final_summary(folder, config.steps) else "stopped",
+        name=config.run_name,
+        state="finished" if summary else "stopped",
         steps=config.steps,
         env_steps=saved.env_steps,
         updates=saved.updates,
         replay_size=saved.replay_size,
+        eval_return=summary.eval_return if summary else None,
     )
     if config.store or folder.store_path.exists():
         try:
             with closing(Board.open(config)) as board:
-                _add_live(status, board, config.topology.shards)
-        except ConfigError as error:  # an old run's Redis may be long gone
+                _add_live(status, board, config, saved_here=folder.exists())
+        except (ConfigError, StoreDown) as error:  # an old run's Redis may be long gone
+            if not folder.exists():
+                raise
             log.warning("showing the last checkpoint only, because of this: %s", error)
-            status.state = "finished" if status.state == "finished" else "unknown"
+            status.state = "finished" if summary else "unknown"
     return status
 
 
-def _add_live(status: Status, board: Board, shard_count: int) -> None:
+def _add_live(status: Status, board: Board, config: Config, saved_here: bool) -> None:
     status.services = [
-        ServiceStatus(role=role, index=index, pid=presence.pid, metrics_url=presence.metrics_url)
+        ServiceStatus(role=role, index=index, host=presence.host, pid=presence.pid, metrics_url=presence.metrics_url)
         for role in get_args(Role)
         for index, presence in board.services(role).items()
     ]
-    if board.services("updater") and (control := board.read(Control)):
-        status.state = "finished" if control.finished else "running"
-        status.updates = control.updates
-    if shards := board.shards(shard_count):
+    updater, control = board.service("updater", 0), board.read(Control)
+    if control and ((updater and updater.ready) or not saved_here):
+        status.state = "finished" if control.finished else "running" if updater else "stopped"
+        status.steps, status.updates, status.eval_return = control.steps, control.updates, control.eval_return
+    if shards := board.shards(config.topology.shards):
         status.env_steps, status.replay_size = shards.env_steps, shards.size
+    if status.services:
+        status.bottleneck = find_bottleneck(board, config)

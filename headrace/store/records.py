@@ -1,12 +1,10 @@
 """Everything that services publish in the store. Each record can be published again by its owner."""
 
-from typing import Literal
-
 from pydantic import BaseModel
 
+from headrace.config.schema import Role as Role
 from headrace.spaces import Spaces
 
-Role = Literal["sampler", "replay", "learner", "updater", "evaluator"]
 Version = tuple[int, int]
 """The updater's incarnation and a count within the run."""
 
@@ -15,9 +13,19 @@ class Presence(BaseModel):
     """From every service, for as long as it lives."""
 
     role: Role
+    instance: int
+    """New each time a service starts."""
+    host: str
     pid: int
     metrics_url: str
+    beats: int = 0
+    ready: bool = False
+    """It has joined the run and is at work."""
     address: str | None = None
+    key: bytes | None = None
+    """The public CURVE key behind `address`."""
+    time: dict[str, float] = {}
+    """The share of the last seconds that went on each phase and each `wait:<whom>`."""
     flushed_for: int = 0
     """A sampler has seen the run reach this step limit, and has nothing more to send."""
 
@@ -28,6 +36,7 @@ class RunInfo(BaseModel):
     fingerprint: str
     spaces: Spaces
     schedule_steps: int
+    shards: int
 
 
 class Control(BaseModel):
@@ -42,6 +51,8 @@ class Control(BaseModel):
     snapshot: Version | None
     episode_return: float | None
     eval_return: float | None
+    finishing: bool
+    """Nothing more will be learned. Once the last evaluation is in, the run is finished."""
     finished: bool
 
 

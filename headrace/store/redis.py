@@ -1,52 +1,45 @@
 """The store on a Redis server. A table is a set of keys, each with a string of its own that can expire."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import redis
-from redis.backoff import ExponentialBackoff
+from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from headrace.errors import ConfigError, RunFailed
+from headrace.errors import ConfigError, StoreDown
+from headrace.network import is_local, read_secret
 
-LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
-
-
-def read_secret() -> str | None:
-    if path := os.environ.get("HEADRACE_SECRET_FILE"):
-        try:
-            return Path(path).read_text(encoding="utf-8-sig").strip()
-        except OSError as error:
-            raise ConfigError(f"HEADRACE_SECRET_FILE: {path}: {error.strerror}") from None
-    return os.environ.get("HEADRACE_SECRET")
+TIMEOUT_SECONDS = 2.0
 
 
 @contextmanager
 def _failing_plainly() -> Iterator[None]:
     try:
         yield
+    except redis.AuthenticationError:
+        raise ConfigError("store: Redis needs its password in HEADRACE_SECRET, and did not get it") from None
     except redis.RedisError as error:
-        raise RunFailed(f"the store failed: {error} Once Redis is back, the same command resumes.") from None
+        raise StoreDown(f"the store does not answer: {error}") from None
 
 
 class RedisStore:
     def __init__(self, url: str, prefix: str) -> None:
         self._prefix = prefix
         secret = read_secret()
-        if not secret and urlsplit(url).hostname not in LOCAL_HOSTS:
+        if not secret and not is_local(urlsplit(url).hostname):
             raise ConfigError(f"store: {url} is on another machine, so it needs a password in HEADRACE_SECRET")
         try:
-            # Retrying is safe: every write is a total, never an increment.
-            retry = Retry(ExponentialBackoff(cap=1.0, base=0.02), retries=5)
-            self._redis: Any = redis.Redis.from_url(url, password=secret or None, retry=retry, socket_timeout=10)
-            self._redis.ping()
-        except redis.AuthenticationError:
-            raise ConfigError(f"store: {url} needs its password in HEADRACE_SECRET, and did not get it") from None
-        except (redis.RedisError, ValueError) as error:
+            self._redis: Any = redis.Redis.from_url(
+                url,
+                password=secret,
+                retry=Retry(NoBackoff(), retries=1),  # safe, because every write is a total, never an increment
+                socket_timeout=TIMEOUT_SECONDS,
+                socket_connect_timeout=TIMEOUT_SECONDS,
+            )
+        except ValueError as error:
             raise ConfigError(f"store: cannot use {url}: {error}") from None
 
     def put(self, table: str, key: int, value: bytes, seconds: float | None = None) -> None:
@@ -54,6 +47,10 @@ class RedisStore:
 
     def claim(self, table: str, key: int, value: bytes, seconds: float) -> bool:
         return self._set(table, key, value, seconds, only_if_absent=True)
+
+    @_failing_plainly()
+    def get(self, table: str, key: int) -> bytes | None:
+        return self._redis.get(self._name(table, key))
 
     @_failing_plainly()
     def items(self, table: str) -> dict[int, bytes]:

@@ -35,6 +35,10 @@ class SqliteStore:
         now = time.time()
         return bool(self._execute(statement, table, key, now + seconds, value, now))
 
+    def get(self, table: str, key: int) -> bytes | None:
+        statement = "SELECT value FROM entries WHERE name = ? AND key = ? AND expires > ?"
+        return next((value for (value,) in self._execute(statement, table, key, time.time())), None)
+
     def items(self, table: str) -> dict[int, bytes]:
         return dict(self._execute("SELECT key, value FROM entries WHERE name = ? AND expires > ?", table, time.time()))
 

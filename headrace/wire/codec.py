@@ -8,9 +8,11 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, Field
 
+from headrace.errors import ConfigError
 from headrace.wire.messages import BadMessage, Body, Id, Message
 
 PROTOCOL = 1
+MAX_HEADER_BYTES = 16_384
 DType = Literal["bool", "uint8", "int32", "int64", "float32", "float64"]
 
 
@@ -26,8 +28,11 @@ class _Header(BaseModel):
 class Codec:
     run: str
     agent: int
+    max_bytes: int
 
     def encode(self, message: Message) -> list[Any]:
+        if (size := sum(array.nbytes for array in message.arrays.values())) > self.max_bytes:
+            raise ConfigError(f"network.max_message_bytes: is {self.max_bytes}, but {message.body.kind} needs {size}")
         header = {
             "protocol": PROTOCOL,
             "run": self.run,
@@ -38,14 +43,16 @@ class Codec:
         return [msgpack.packb(header), *(np.ascontiguousarray(array).ravel() for array in message.arrays.values())]
 
     def decode(self, frames: Sequence[Any]) -> Message:
+        if not frames or len(frames[0]) > MAX_HEADER_BYTES or sum(map(len, frames[1:])) > self.max_bytes:
+            raise BadMessage(f"empty or too large, at {sum(map(len, frames))} bytes")
+        packed_header, *buffers = frames
         try:
-            packed_header, *buffers = frames
             header = _Header.model_validate(msgpack.unpackb(packed_header))
             arrays = {
                 name: np.require(np.frombuffer(buffer, dtype).reshape(shape), requirements=["ALIGNED", "WRITEABLE"])
                 for (name, dtype, shape), buffer in zip(header.arrays, buffers, strict=True)
             }
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise BadMessage(f"unreadable: {error}") from None
         if (header.protocol, header.run, header.agent) != (PROTOCOL, self.run, self.agent):
             raise BadMessage(f"meant for protocol {header.protocol}, run {header.run!r}, agent {header.agent}")

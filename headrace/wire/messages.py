@@ -8,7 +8,7 @@ learner → updater   Gradient → Ticket
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from headrace.spaces import Columns, Layout
 
@@ -45,9 +45,9 @@ class Sampled(BaseModel):
     """Arrays: one n-step window per row."""
 
     kind: Literal["sampled"] = "sampled"
-    mass: float
+    mass: Annotated[FiniteFloat, Field(ge=0)]
     """The shard's rows, or the sum of their priorities."""
-    least_priority: float
+    least_priority: Annotated[float, Field(ge=0)]
 
 
 class Ticket(BaseModel):
@@ -60,7 +60,7 @@ class Ticket(BaseModel):
     """The updates that the weights have had."""
     groups: tuple[str, ...]
     rows: Annotated[Id, Field(ge=1)]
-    progress: float
+    progress: Annotated[float, Field(ge=0, le=1)]
     """How far along the schedules are, from 0 to 1."""
     report: bool
 
@@ -101,6 +101,7 @@ class Message:
 
 
 EPISODES: Layout = {"episode_return": ("float64", ()), "episode_length": ("int64", ())}
+HISTOGRAM_SAMPLES = ("actions", "values")
 TD_ERRORS: Layout = {"row": ("int64", ()), "td_error": ("float32", ())}
 
 

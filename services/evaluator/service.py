@@ -19,6 +19,7 @@ class EvaluatorService:
         self._episodes = runtime.metrics.counter("evaluator_episodes", "Greedy episodes played")
         self._return = runtime.metrics.gauge("evaluator_return", "Mean return of the last snapshot")
         self._return.set(math.nan)
+        runtime.update_presence(ready=True)
 
     def tick(self) -> str | None:
         board = self._runtime.board

@@ -11,8 +11,8 @@ from headrace.seeds import random_stream
 from headrace.services.learner.batches import Batches
 from headrace.services.learner.gradients import GradientEngine
 from headrace.services.learner.prefetch import Prefetcher
+from headrace.wire.links import Link
 from headrace.wire.messages import Gradient, Ticket
-from headrace.wire.sockets import Link
 
 
 class Learner:
@@ -23,6 +23,7 @@ class Learner:
         self._engine = GradientEngine(model, config.learner, config.algo.batch_size, config.rows_per_learner, cores)
         self._batches: Batches | None = None
         self._gradients = metrics.counter("learner_gradients", "Gradients computed")
+        metrics.gauge("learner_threads", "Threads at work on a gradient").set(self._engine.threads)
 
     def compute(self, ticket: Ticket) -> tuple[Gradient, dict[str, torch.Tensor]]:
         """Uses the weights that the model has now. The `gradient` tensor is overwritten by the next call."""

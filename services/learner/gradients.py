@@ -87,6 +87,7 @@ class GradientEngine:
                     layer.in_bfloat16 = batch_size * layer.weight.numel() >= BFLOAT16_MIN_WORK
         worthwhile = min(cores, rows // THREAD_MIN_ROWS, rows * model.trainable_size // THREAD_MIN_WORK)
         threads = (settings.threads or max(1, worthwhile)) if on_cpu else 1
+        self.threads = threads * torch.get_num_threads()
         self._workers = [Differentiator(model, batch_size, on_cpu and settings.trace) for _ in range(threads)]
         self._pool = ThreadPoolExecutor(max(1, threads - 1), initializer=partial(torch.set_flush_denormal, True))
         self.gradient = self._workers[0].gradient

@@ -1,14 +1,14 @@
 """Rows from all shards, many batches per request and one request ahead."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from headrace.config.schema import Config
-from headrace.spaces import Array, Columns, Layout
+from headrace.errors import ConfigError
+from headrace.spaces import Array, Columns, Layout, row_bytes
+from headrace.wire.links import Link
 from headrace.wire.messages import Message, Sampled, SampleRows, window_layout
-from headrace.wire.sockets import Link
 
 BLOCK_BYTES = 16 << 20
 UNIFORM_BATCHES = 32
@@ -18,10 +18,12 @@ PRIORITIZED_BATCHES = 4
 
 def block_rows(config: Config, layout: Layout) -> int:
     """Never less than a whole batch, which a learner takes while it is alone."""
-    row_bytes = sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values())
     usual = PRIORITIZED_BATCHES if config.replay.prioritized else UNIFORM_BATCHES
-    updates = config.learner.prefetch or min(usual, BLOCK_BYTES // (row_bytes * config.rows_per_learner))
-    return max(config.algo.batch_size, updates * config.rows_per_learner)
+    updates = config.learner.prefetch or min(usual, BLOCK_BYTES // (row_bytes(layout) * config.rows_per_learner))
+    fitting, batch = config.network.max_message_bytes // row_bytes(layout), config.algo.batch_size
+    if batch > fitting:
+        raise ConfigError(f"network.max_message_bytes: is too small for a batch, which has {batch * row_bytes(layout)}")
+    return max(batch, min(fitting, updates * config.rows_per_learner))
 
 
 class Prefetcher:
@@ -55,11 +57,10 @@ class Prefetcher:
             shard.send(Message(request, {"row": used["row"][ours], "td_error": used["td_error"][ours]}))
 
     def _receive(self) -> Columns:
-        replies = [shard.receive() for shard in self._shards]
-        states = [reply.body_as(Sampled) for reply in replies]
+        replies = [shard.receive(self._read) for shard in self._shards]
+        states = [state for state, _ in replies]
         self._masses = np.array([state.mass for state in states])
-        parts = [reply.columns(self._layout) for reply in replies]
-        parts = [part | {"shard": np.full(len(part["row"]), index)} for index, part in enumerate(parts)]
+        parts = [part | {"shard": np.full(len(part["row"]), index)} for index, (_, part) in enumerate(replies)]
         block = parts[0]
         if len(parts) > 1:
             order = self._random.permutation(sum(len(part["row"]) for part in parts))
@@ -67,3 +68,6 @@ class Prefetcher:
         block["relative_priority"] = min(state.least_priority for state in states if state.mass) / block["priority"]
         block["td_error"] = np.full(len(block["row"]), np.nan, dtype=np.float32)
         return block
+
+    def _read(self, reply: Message) -> tuple[Sampled, Columns]:
+        return reply.body_as(Sampled), reply.columns(self._layout)

@@ -9,15 +9,26 @@ from headrace.moments import Moments
 from headrace.services.replay.mapped import mapped
 from headrace.services.replay.ring import Ring
 from headrace.services.replay.selectors import Prioritized, Uniform
-from headrace.spaces import Spaces
+from headrace.spaces import Columns, Spaces, row_bytes
 from headrace.store.records import ShardState
-from headrace.wire.messages import EPISODES, TD_ERRORS, AddRows, BadMessage, Message, Sampled, SampleRows, chunk_layout
+from headrace.wire.messages import (
+    EPISODES,
+    TD_ERRORS,
+    AddRows,
+    BadMessage,
+    Message,
+    Sampled,
+    SampleRows,
+    chunk_layout,
+    window_layout,
+)
 
 
 class Shard:
     def __init__(self, config: Config, spaces: Spaces, folder: Path, capacity: int) -> None:
         replay, preprocess = config.replay, config.preprocess
         self._chunk_layout = chunk_layout(spaces.layout)
+        self._spaces, self._max_bytes = spaces, config.network.max_message_bytes
         self.ring = Ring(folder, spaces.layout, capacity)
         self._selector = (
             Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
@@ -40,6 +51,7 @@ class Shard:
         count = len(chunk["env"])
         if not 0 < count <= self.ring.capacity:
             raise BadMessage(f"a chunk has 1 to {self.ring.capacity} rows, not {count}")
+        self._check_values(chunk | episodes)
         if self.ring.ledger.has(request.sender, request.sequence):
             return False
         self.ring.append(chunk, request.sender, request.sequence)
@@ -54,6 +66,8 @@ class Shard:
         request, feedback = message.body_as(SampleRows), message.columns(TD_ERRORS)
         if request.rows and not self.ring.size:
             raise BadMessage("the shard is empty")
+        if request.rows * row_bytes(window_layout(self._spaces.layout, request.n_step)) > self._max_bytes:
+            raise BadMessage(f"{request.rows} rows would not fit network.max_message_bytes")
         self._selector.update(feedback["row"], feedback["td_error"])
         rows, priorities = self._selector.draw(request.rows, np.random.default_rng(request.seed))
         reply = Sampled(mass=self._selector.mass, least_priority=self._selector.least_priority)
@@ -69,3 +83,13 @@ class Shard:
             length_sum=length_sum,
             moments={name: packed.tobytes() for name, packed in self._moments.items() if packed[0]},
         )
+
+    def _check_values(self, columns: Columns) -> None:
+        """One such row would spoil every batch that drew it, for as long as replay kept it."""
+        for name, values in columns.items():
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                raise BadMessage(f"{name} is not finite")
+        observation, action = self._spaces.observation, self._spaces.action
+        for name, space in (("observation", observation), ("next_observation", observation), ("action", action)):
+            if space.discrete and not 0 <= columns[name].min() <= columns[name].max() < space.n:
+                raise BadMessage(f"{name} lies outside its space")

@@ -7,7 +7,7 @@ from headrace.runs.folder import RunFolder
 from headrace.runtime import Runtime
 from headrace.services.replay.core import Shard
 from headrace.wire.messages import Added, AddRows, Message
-from headrace.wire.sockets import POLL_MILLISECONDS, Server
+from headrace.wire.server import POLL_MILLISECONDS, Server
 
 
 class ReplayService:
@@ -16,6 +16,7 @@ class ReplayService:
         config, metrics = runtime.config, runtime.metrics
         folder = RunFolder(config.out)
         self._index = self._lock_shard(folder, index)
+        runtime.claim(self._index)
         spaces = runtime.join_run().spaces
         capacity = config.shard_capacity(self._index)
         self._shard = Shard(config, spaces, folder.shard_path(self._index), capacity)
@@ -24,7 +25,8 @@ class ReplayService:
         metrics.gauge("replay_capacity", "Steps that this shard can hold").set(capacity)
         metrics.gauge("replay_size", "Steps that this shard holds").set_function(lambda: self._shard.ring.size)
         self._server = Server(runtime)
-        runtime.announce(self._index, self._server.address)
+        self._server.announce()
+        runtime.update_presence(ready=True)
         self._publish()
 
     def tick(self) -> None:

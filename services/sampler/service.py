@@ -11,8 +11,8 @@ from headrace.errors import ConfigError
 from headrace.runtime import Runtime
 from headrace.services.sampler.core import Sampler
 from headrace.store.records import Control, PolicyWeights, Version
+from headrace.wire.links import Link
 from headrace.wire.messages import Added, AddRows, Message
-from headrace.wire.sockets import Link
 
 FLUSH_SECONDS = 0.5
 """A slow env's steps are delivered at least this often, full chunk or not."""
@@ -47,12 +47,13 @@ class SamplerService:
         self._exploration = metrics.gauge("sampler_exploration", "Current ε or σ")
         self._lag = metrics.gauge("sampler_policy_lag", "Updates applied since the weights in use were published")
         self._return.set(math.nan)
+        runtime.update_presence(ready=True)
 
     def tick(self) -> str | None:
         control, env_steps = self._runtime.board.read(Control), self._env_steps()
         if control is None or env_steps is None:
             return "updater" if control is None else "replay"
-        if env_steps >= control.steps:
+        if env_steps >= control.steps or control.finishing:
             if self._flushed_for != control.steps:
                 self._flushed_for = control.steps
                 self._runtime.update_presence(flushed_for=control.steps)
@@ -61,7 +62,8 @@ class SamplerService:
             return "limiter"
         self._take_weights(control)
         self._collect(env_steps, min(self._chunk_rows, control.steps - env_steps))
-        self._deliver()
+        with self._runtime.pulse.seeing_through():  # a sampler that is scaled away hands in what it has
+            self._deliver()
         return None
 
     def _env_steps(self) -> int | None:
@@ -81,7 +83,7 @@ class SamplerService:
         chunks, deadline = self._sampler.chunks, time.monotonic() + self._flush_seconds
         while chunks.rows < rows:
             self._sampler.step(env_steps + chunks.rows)
-            if time.monotonic() > deadline or self._runtime.stop.is_set():
+            if time.monotonic() > deadline or self._runtime.pulse.stopping:
                 break
         self._steps_on_version += chunks.rows
         self._exploration.set(self._sampler.exploration.level(env_steps))
@@ -93,7 +95,7 @@ class SamplerService:
             for shard, chunk in chunks.items():
                 self._shards[shard].send(Message(AddRows(sender=self._sender, sequence=self._sequence), chunk))
         for shard, chunk in chunks.items():
-            self._shards[shard].receive().body_as(Added)
+            self._shards[shard].receive(lambda reply: reply.body_as(Added))
             self._steps.inc(len(chunk["env"]))
             if episodes := len(chunk["episode_return"]):
                 self._episodes.inc(episodes)

@@ -38,6 +38,7 @@ class Dispatcher:
         self._numbers = count()
         self._non_finite_in_a_row = 0
         self._reusable: list[tuple[Tensor, tuple[str, ...]]] = []
+        self._applied = metrics.counter("updates_applied", "By this process, so that a resume is no leap in the rate")
         self._staleness = metrics.histogram("staleness", "Updates since a gradient's weights", (0, 1, 2, 4, 8, 16, 32))
 
     @property
@@ -130,6 +131,7 @@ class Dispatcher:
         with self._metrics.phase("apply"):
             applied = self._updater.apply(gradient, ticket.groups)
         if applied:
+            self._applied.inc()
             self._non_finite_in_a_row = 0
             self._reusable = [(gradient, ticket.groups)] * self._topology.max_reapplies
             return True

@@ -35,7 +35,8 @@ class Journal:
 
     def add_histograms(self, env_steps: int, samples: dict[str, Tensor]) -> None:
         for name, values in samples.items():
-            self._events.add_histogram(name, values, env_steps, bins=64)
+            if (finite := values[values.isfinite()]).numel():
+                self._events.add_histogram(name, finite, env_steps, bins=64)
 
     def write(self, held: Container[int] = ()) -> None:
         """Writes the rows before the first of the `held` steps."""

@@ -35,6 +35,8 @@ class Recorder:
         self.latest: dict[str, float] = {}
         """The last value of each column of progress.csv."""
         self._returns = runtime.metrics.gauge("return", "Mean return, as last written to progress.csv", "kind")
+        if summary and summary.eval_return is not None:
+            self._show({"eval_return": summary.eval_return})
 
     @property
     def next_milestone(self) -> int:
@@ -92,6 +94,9 @@ class Recorder:
 
     def _note(self, env_steps: int, values: dict[str, float]) -> None:
         self._journal.add(env_steps, values)
+        self._show(values)
+
+    def _show(self, values: dict[str, float]) -> None:
         self.latest |= values
         for kind in ("episode", "eval"):
             if f"{kind}_return" in values:
@@ -119,6 +124,8 @@ class Recorder:
             best=self.evaluations.best,
         )
         self._folder.write_summary(summary)
+        if eval_return is not None:
+            self._show({"eval_return": eval_return})
         self.finished = True
         log.debug("finished: %s", summary.model_dump_json())
 

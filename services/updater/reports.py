@@ -7,6 +7,7 @@ from torch import Tensor
 
 from headrace.metrics import Metrics
 from headrace.services.updater.core import Updater
+from headrace.wire.messages import HISTOGRAM_SAMPLES
 
 REPORT_EVERY = 32
 """Of a group's updates. Reducing each update's values to numbers would slow small networks by a tenth."""
@@ -37,7 +38,7 @@ class Reports:
             self._norm.labels(name).set(updater.gradient_norms[name])
             self._lr.labels(name).set(updater.optimizers[name].lr(updater.progress))
             self._samples[f"gradients/{name}"] = tensors["gradient"][updater.model.slices[name]].clone()
-        self._samples |= {f"batch/{name}": tensors[name] for name in ("actions", "values") if name in tensors}
+        self._samples |= {f"batch/{name}": tensors[name] for name in HISTOGRAM_SAMPLES if name in tensors}
 
     def take_means(self) -> dict[str, float]:
         """Since the last call."""

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from headrace.bottleneck import find_bottleneck
+from headrace.config.identity import fingerprint
 from headrace.config.loading import check_spaces
 from headrace.envs.making import probe_spaces
 from headrace.model import Model, choose_device
@@ -13,8 +15,9 @@ from headrace.runtime import Runtime
 from headrace.services.updater.core import Updater
 from headrace.services.updater.dispatch import Dispatcher
 from headrace.services.updater.experience import Experience
-from headrace.services.updater.learners import Learners
+from headrace.services.updater.learners import Learners, LocalLearners
 from headrace.services.updater.recorder import Recorder
+from headrace.store.board import Board
 from headrace.store.records import Control, PolicyWeights, RunInfo, Version
 
 log = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ BURST_SECONDS = 0.2
 
 
 class UpdaterService:
-    def __init__(self, runtime: Runtime, make_learners: Callable[[Model], Learners]) -> None:
+    def __init__(self, runtime: Runtime, local_learners: Callable[[Model], LocalLearners] = lambda _: {}) -> None:
         self._runtime = runtime
         config, board, metrics = runtime.config, runtime.board, runtime.metrics
         folder = RunFolder(config.out)
@@ -33,6 +36,8 @@ class UpdaterService:
         device, spaces = choose_device(config.device), probe_spaces(config.env)
         check_spaces(config, spaces)
         model = Model(config, spaces, device)
+        folder.check(config)
+        runtime.claim(0)  # the lock does not stop an updater that has another folder
         manifest = folder.begin(config, spaces)
         latest = folder.checkpoint_path("latest")
         saved = Checkpoint.read(latest) if latest.exists() else None
@@ -45,7 +50,7 @@ class UpdaterService:
         self._experience = Experience(board, config.topology.shards)
         self._recorder = Recorder(runtime, manifest, updater, self._dispatcher.reports, self._experience)
         runtime.on_close(self._close)
-        self._learners = make_learners(model)
+        self._learners = Learners(runtime, model, self._dispatcher, local_learners(model))
         # Short enough that samplers hear of progress before they have used up their slack.
         ratio = config.replay.updates_per_step
         self._burst = max(1, int(min(BURST_UPDATES, ratio * config.replay.slack / 4))) if ratio else BURST_UPDATES
@@ -56,17 +61,27 @@ class UpdaterService:
         metrics.gauge("updates", "Updates applied").set_function(lambda: counters.updates)
         reapplied = metrics.gauge("reapplied_updates", "Gradients applied again, which `updates` leaves out")
         reapplied.set_function(lambda: counters.reapplied_updates)
+        metrics.gauge("target_steps", "The env steps at which the run ends").set(config.steps)
+        metrics.gauge("finished", "1 once the summary is written").set_function(lambda: self._recorder.finished)
+        impatient = Board(board.store)  # a scrape must not wait for a store that is down
+        metrics.text("bottleneck", "What holds the run back", "verdict", lambda: find_bottleneck(impatient, config))
         board.forget_earlier_runs()
-        board.publish(RunInfo(fingerprint=runtime.codec.run, spaces=spaces, schedule_steps=manifest.schedule_steps))
+        board.publish(
+            RunInfo(
+                fingerprint=fingerprint(config),
+                spaces=spaces,
+                schedule_steps=manifest.schedule_steps,
+                shards=config.topology.shards,
+            )
+        )
         self._publish()
-        runtime.announce(0, self._learners.address)
+        runtime.update_presence(ready=True)
 
     def tick(self) -> str | None:
         waiting_for = "evaluator" if self._recorder.finishing else self._advance()
         self._recorder.tick()
         self._publish()
-        if waiting_for:
-            self._learners.attend(self._dispatcher)
+        self._learners.attend()
         return "finish" if self._recorder.finished else waiting_for
 
     def _advance(self) -> str | None:
@@ -93,7 +108,7 @@ class UpdaterService:
         counters, deadline = self._updater.counters, time.monotonic() + BURST_SECONDS
         burst_end = min(allowed, counters.updates + self._burst)
         while counters.updates < burst_end and time.monotonic() < deadline:
-            self._learners.work(self._dispatcher, allowed)
+            self._learners.work(allowed)
 
     def _count_experience(self) -> bool:
         experience, counters = self._experience, self._updater.counters
@@ -109,7 +124,7 @@ class UpdaterService:
 
     def _samplers_flushed(self) -> bool:
         samplers = self._runtime.board.services("sampler").values()
-        return all(sampler.flushed_for >= self._runtime.config.steps for sampler in samplers)
+        return all(sampler.flushed_for >= self._runtime.config.steps for sampler in samplers if sampler.ready)
 
     def _publish(self) -> None:
         updater, recorder, board = self._updater, self._recorder, self._runtime.board
@@ -124,6 +139,7 @@ class UpdaterService:
             snapshot=recorder.evaluations.on_offer,
             episode_return=recorder.latest.get("episode_return"),
             eval_return=recorder.latest.get("eval_return"),
+            finishing=recorder.finishing,
             finished=recorder.finished,
         )
         if control != self._control:

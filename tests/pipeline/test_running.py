@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import redis
 from support import (
     SMALL,
     TESTS,
@@ -191,25 +190,13 @@ def test_a_script_that_names_itself_as_the_envs_module_is_told_what_to_do():
     assert "move the env to a file of its own" in result.stderr.splitlines()[-1]
 
 
-def test_a_lost_redis_ends_the_run_with_one_message_and_a_checkpoint(redis_url, tmp_path):
-    config = save_config(tmp_path / "config.yaml", small_config(steps=FOREVER, out="run", store=redis_url))
-    with cli_in_background("train", config) as training:
-        seen = status_once("run", lambda status: status.updates)
-        redis.Redis.from_url(redis_url, password=os.environ["HEADRACE_SECRET"]).shutdown()
-        _, errors = training.communicate()
-    assert training.returncode == 1 and errors.count("the store failed") == 1 and "Traceback" not in errors
-    assert status_once("run", lambda status: status.state == "unknown").updates >= seen.updates
-
-
 def test_a_missing_gpu_is_a_config_error():
     with pytest.raises(headrace.ConfigError, match="cuda:99"):
         headrace.train("Pendulum-v1", device="cuda:99", topology={"mode": "single"})
 
 
-@pytest.mark.parametrize("store", ["embedded", "redis"])
-def test_the_five_service_commands_train_together_and_then_idle(request, tmp_path, store):
-    url = request.getfixturevalue("redis_url") if store == "redis" else None
-    config = save_config(tmp_path / "config.yaml", small_config(steps=600, out="run", store=url, eval={"every": 200}))
+def test_the_five_service_commands_train_together_and_then_idle(tmp_path):
+    config = save_config(tmp_path / "config.yaml", small_config(steps=600, out="run", eval={"every": 200}))
     with ExitStack() as running:
         services = [running.enter_context(cli_in_background(role, config)) for role in ROLES[:-1]]
         status_once("run", lambda status: status.updates == 500)  # training did not wait for an evaluator

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from support import small_config, wait_until
+from support import presence_of, small_config, wait_until
 
 from headrace import ConfigError
 from headrace.store.board import Board
-from headrace.store.records import PolicyWeights, Presence, ShardState
+from headrace.store.records import PolicyWeights, ShardState
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -24,7 +24,7 @@ def test_what_one_client_writes_another_reads(connect):
         writer.put("table", key, value)
     writer.delete("table", 2)
     assert reader.items("table") == {0: b"\x00\xff" * 500_000, 1: b""}
-    assert reader.items("other") == {}
+    assert (reader.items("other"), reader.get("table", 1), reader.get("table", 2)) == ({}, b"", None)
 
 
 def test_an_entry_expires_and_can_then_be_claimed(connect):
@@ -37,7 +37,7 @@ def test_an_entry_expires_and_can_then_be_claimed(connect):
 
 
 def test_services_that_start_together_get_different_indices(connect):
-    presence = Presence(role="sampler", pid=1, metrics_url="")
+    presence = presence_of("sampler")
 
     def claim(_):
         board = connect()
@@ -55,14 +55,14 @@ def test_a_new_updater_forgets_the_totals_of_shards_that_are_not_running(connect
     state = ShardState(env_steps=5, size=5, episodes=0, return_sum=0, length_sum=0, moments={})
     for shard in (0, 1):
         board.publish(state, shard)
-    board.announce(Presence(role="replay", pid=1, metrics_url=""), 0)
+    board.announce(presence_of("replay"), 0)
     assert board.shards(2).env_steps == 10
     board.forget_earlier_runs()
     assert (board.shards(2), board.shards(1)) == (None, [state])
 
 
 def test_runs_do_not_see_or_clear_each_others_records(connect):
-    ours, theirs, policy = connect("ours"), connect("theirs"), PolicyWeights(version=(1, 2), weights=b"\x80")
+    ours, theirs, policy = connect("runs/ours"), connect("runs/*"), PolicyWeights(version=(1, 2), weights=b"\x80")
     ours.publish(policy)
     assert theirs.read(PolicyWeights) is None
     theirs.store.clear()
@@ -74,7 +74,7 @@ def test_runs_do_not_see_or_clear_each_others_records(connect):
 def test_the_redis_password_comes_from_the_secret_or_its_file(redis_url, monkeypatch, tmp_path):
     monkeypatch.setenv("HEADRACE_SECRET", "wrong")
     with pytest.raises(ConfigError, match="HEADRACE_SECRET"):
-        Board.open(small_config(store=redis_url))
+        Board.open(small_config(store=redis_url)).read(PolicyWeights)
     (tmp_path / "secret").write_bytes(b"open sesame\r\n")
     monkeypatch.setenv("HEADRACE_SECRET_FILE", str(tmp_path / "secret"))
     with closing(Board.open(small_config(store=redis_url))) as board:

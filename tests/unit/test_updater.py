@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import random_batch, small_config, small_model
+from support import dropped, random_batch, small_config, small_model
 
 from headrace.errors import RunFailed
 from headrace.metrics import Metrics
@@ -38,7 +38,7 @@ class Rig:
         return self.updater.checkpoint().arrays[f"optimizer/{group}/steps"]
 
     def dropped(self, reason):
-        return self.metrics.registry.get_sample_value("headrace_dropped_total", {"role": "updater", "reason": reason})
+        return dropped(self.metrics, reason)
 
 
 @pytest.mark.parametrize("env, algo", [("Pendulum-v1", "sac"), ("Pendulum-v1", "td3"), ("CartPole-v1", "dqn")])
@@ -78,14 +78,14 @@ def test_a_policy_period_holds_exactly_in_async_whatever_is_late_or_lost(period,
 
 
 def test_a_gradient_past_the_staleness_bound_is_dropped_and_counted():
-    for fresh_updates, dropped in ((2, None), (3, 1)):
+    for fresh_updates, drops in ((2, 0), (3, 1)):
         rig = Rig(2, topology={"mode": "async", "max_staleness": 2})
         slow, fast = rig.dispatcher.assign(100).values()
         for _ in range(fresh_updates):
             rig.answer(1, fast)
             fast = rig.dispatcher.assign(100)[1]
         rig.answer(0, slow)
-        assert (rig.updater.counters.updates, rig.dropped("stale")) == (3, dropped)
+        assert (rig.updater.counters.updates, rig.dropped("stale")) == (3, drops)
 
 
 def test_a_gradient_for_an_earlier_updater_is_dropped_and_counted():

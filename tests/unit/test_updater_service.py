@@ -1,18 +1,15 @@
 """The updater's loop, a tick at a time, with the test in the shard's place."""
 
-import threading
 from contextlib import closing, contextmanager
 
 import torch
-from support import progress, small_config, wait_until
+from support import dropped, progress, small_config, wait_until
 
-from headrace.launcher.in_process import LocalLearners
-from headrace.runtime import Runtime
-from headrace.services.updater.learners import RemoteLearners
+from headrace.runtime import Pulse, Runtime
 from headrace.services.updater.service import UpdaterService
 from headrace.store.records import Control, ShardState
+from headrace.wire.links import SocketLink
 from headrace.wire.messages import AddRows, Gradient, Message
-from headrace.wire.sockets import SocketLink
 
 
 class ZeroLearner:
@@ -24,13 +21,9 @@ class ZeroLearner:
 
 
 @contextmanager
-def running(config, env_steps, remote=False):
-    with closing(Runtime(config, "updater", threading.Event())) as runtime:
-
-        def learners(model):
-            return RemoteLearners(runtime, model) if remote else LocalLearners([ZeroLearner(model)])
-
-        service = UpdaterService(runtime, learners)
+def running(config, env_steps):
+    with closing(Runtime(config, "updater", Pulse(600))) as runtime:
+        service = UpdaterService(runtime, lambda model: {0: ZeroLearner(model).compute})
         totals = {"episodes": 0, "return_sum": 0, "length_sum": 0, "moments": {}}
         runtime.board.publish(ShardState(env_steps=env_steps, size=env_steps, **totals))
         yield runtime, service
@@ -48,8 +41,6 @@ def test_a_stop_exactly_at_a_milestone_does_not_lose_its_row():
 
 
 def test_an_updater_with_no_work_still_reads_its_socket():
-    with running(small_config(), env_steps=0, remote=True) as (runtime, service):
+    with running(small_config(), env_steps=0) as (runtime, service):
         SocketLink(runtime, "updater", 0).send(Message(AddRows(sender=1, sequence=1)))
-        labels = {"role": "updater", "reason": "bad_message"}
-        read = runtime.metrics.registry.get_sample_value
-        wait_until(lambda: service.tick() == "sampler" and read("headrace_dropped_total", labels), seconds=30)
+        wait_until(lambda: service.tick() == "sampler" and dropped(runtime.metrics, "bad_message"), seconds=30)

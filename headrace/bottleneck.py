@@ -1,0 +1,53 @@
+"""What holds a run back, in words. `headrace status` and the dashboard both show this verdict."""
+
+from statistics import fmean
+
+from headrace.config.schema import Config
+from headrace.errors import StoreDown
+from headrace.store.board import Board
+from headrace.store.records import Control, Presence, Role
+
+NOTICEABLE = 0.2
+"""The share of a role's time from which a wait counts."""
+UPDATER_WORK = ("apply", "send", "publish", "save")
+
+
+def find_bottleneck(board: Board, config: Config) -> str:
+    needed = config.services_needed
+    try:
+        services = {role: [*board.services(role).values()] for role in needed}
+        return verdict(services, needed, board.read(Control), limited=config.replay.updates_per_step is not None)
+    except StoreDown:
+        return "the store does not answer: start Redis"
+
+
+def verdict(
+    services: dict[Role, list[Presence]], needed: dict[Role, int], control: Control | None, limited: bool
+) -> str:
+    def share(role: Role, *activities: str) -> float:
+        return fmean(sum(service.time.get(name, 0) for name in activities) for service in services[role])
+
+    if control and control.finished:
+        return "nothing: the run has finished"
+    ending = control is not None and control.finishing
+    roles: tuple[Role, ...] = ("updater", "evaluator") if ending else ("updater", "replay", "sampler", "learner")
+    for role in roles:
+        if (missing := needed[role] - len(services[role])) > 0:
+            return f"the run waits for {missing} more {role}: start it, or read its log"
+    if not control or not all(service.ready for role in roles for service in services[role][: needed[role]]):
+        return "services are starting"
+    if ending:
+        return "the run waits for its last evaluation"
+    if not control.updates and share("updater", "wait:learner") < NOTICEABLE:
+        return "warm-up: samplers collect the first steps"
+    if share("learner", "wait:replay") > NOTICEABLE:
+        return "learners wait for replay: add shards"
+    if limited and share("updater", "wait:sampler") < NOTICEABLE:
+        if share("updater", *UPDATER_WORK) > share("learner", "batch", "gradient"):
+            return "learners wait for the updater: give it a faster core, or raise algo.batch_size"
+        return "samplers wait for updates: give learners more cores or a GPU, or lower replay.updates_per_step"
+    if share("sampler", "wait:replay") > 2 * NOTICEABLE:
+        return "samplers wait for replay: add shards, or raise sampler.chunk"
+    if limited:
+        return "learners wait for samples: add samplers"
+    return "nobody waits, as the limiter is off: add samplers for more steps, or learners for more updates"

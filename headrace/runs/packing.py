@@ -1,0 +1,28 @@
+"""A run without its replay, as a tar stream. It may be packed while it trains."""
+
+import io
+import tarfile
+import time
+from typing import IO
+
+from headrace.config.files import to_yaml
+from headrace.config.schema import NetworkSettings
+from headrace.runs.folder import RunFolder
+
+
+def pack(folder: RunFolder, stream: IO[bytes]) -> None:
+    """Files are replaced whole or only grow, so one read of each gives a run that opens."""
+    config = folder.config()
+    # The copy is for another machine, where these addresses mean nothing.
+    network = NetworkSettings(max_message_bytes=config.network.max_message_bytes)
+    log = config.log.model_copy(update={"metrics_port": 0})
+    elsewhere = config.model_copy(update={"store": None, "network": network, "log": log})
+    with tarfile.open(fileobj=stream, mode="w|") as archive:
+        for path in folder.results():
+            try:
+                content = to_yaml(elsewhere.portable()) if path == folder.config_path else path.read_bytes()
+            except FileNotFoundError:  # not written yet, or just pruned
+                continue
+            member = tarfile.TarInfo(str(path.relative_to(folder.path.parent)))
+            member.size, member.mtime = len(content), int(time.time())
+            archive.addfile(member, io.BytesIO(content))
