@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test lint bench bench-returns bench-learning
+.PHONY: train test lint dashboard trial-compose trial-kubernetes bench bench-samplers bench-returns bench-learning
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -15,7 +15,17 @@ lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy monitoring/dashboard.py
 	$(BIN)/lint-imports
+
+dashboard: .venv/has-dev
+	$(BIN)/python monitoring/dashboard.py
+
+trial-compose trial-kubernetes: trial-%: .venv/has-headrace
+	$(BIN)/python -m benchmarks.trial $* $(ARGS)
+
+bench-samplers: .venv/has-dev
+	$(BIN)/python -m benchmarks.samplers $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

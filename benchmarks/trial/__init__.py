@@ -1,0 +1,1 @@
+"""A trial of the deployment files on a real Docker engine or Kubernetes cluster."""
