@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test lint dashboard trial-compose trial-kubernetes bench bench-samplers bench-returns bench-learning
+.PHONY: train test lint dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -23,6 +23,9 @@ dashboard: .venv/has-dev
 
 trial-compose trial-kubernetes: trial-%: .venv/has-headrace
 	$(BIN)/python -m benchmarks.trial $* $(ARGS)
+
+soak: .venv/has-dev
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 bench-samplers: .venv/has-dev
 	$(BIN)/python -m benchmarks.samplers $(ARGS)

@@ -43,8 +43,14 @@ x-service: &service
     HEADRACE_DATA_PORT: 5555
     HEADRACE_METRICS_PORT: 9100
   healthcheck:
-    # The image has no curl, and bash starts much faster than Python.
-    test: [CMD, bash, -c, 'exec 3<>/dev/tcp/127.0.0.1/9100; printf "GET /health HTTP/1.0\r\n\r\n" >&3; grep -qx ok <&3']
+    # Compose restarts only what has ended, so a frozen service is killed. The image has no curl, hence /dev/tcp.
+    test:
+      - CMD
+      - bash
+      - -c
+      - |
+        grep -qs '(headrace) T' /proc/[0-9]*/stat && kill -KILL -1
+        exec 3<>/dev/tcp/127.0.0.1/9100; printf 'GET /health HTTP/1.0\r\n\r\n' >&3; grep -qx ok <&3
     interval: 10s
     timeout: 10s
     start_period: 60s

@@ -143,7 +143,9 @@ def _add_service_command(role: Role) -> None:
         config = load_service_config(source, _overrides(assignments, name=name, out=out))
         if (folder := RunFolder(config.out)).exists():
             folder.check(config)
-        serve(config, role, index, logging.DEBUG)
+        messages = logging.StreamHandler()
+        messages.setLevel(logging.DEBUG)
+        serve(config, role, index, messages)
 
 
 for _role in get_args(Role):

@@ -8,9 +8,17 @@ class ConfigError(ValueError):
         super().__init__(" ".join(line.strip() for line in message.splitlines()))
 
 
+class InUse(ConfigError):
+    """Another process holds a lock on the run's folder."""
+
+
 class RunFailed(RuntimeError):
     """Training started and could not go on."""
 
 
 class StoreDown(RunFailed):
     """Redis does not answer. Services wait for it to come back."""
+
+
+class Superseded(RunFailed):
+    """A service was silent for so long that another has its index. It can start again under a new one."""

@@ -8,7 +8,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 DropReason = Literal[
-    "stale", "non_finite", "old_incarnation", "round_abandoned", "evaluation_skipped", "duplicate", "bad_message"
+    "stale",
+    "non_finite",
+    "old_incarnation",
+    "round_abandoned",
+    "evaluation_skipped",
+    "duplicate",
+    "bad_message",
+    "env_fault",
 ]
 
 disable_created_metrics()

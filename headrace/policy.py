@@ -1,20 +1,13 @@
 """A trained policy, loaded from a run's folder."""
 
-import logging
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from headrace.errors import ConfigError
 from headrace.model import Model
-from headrace.runs.checkpoints import Checkpoint, read_counters
 from headrace.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
-
-CHECKPOINTS = ("best", "latest")
+from headrace.runs.shelf import Shelf
 
 
 class Policy:
@@ -25,11 +18,10 @@ class Policy:
 
     @classmethod
     def load(cls, folder: RunFolder, checkpoint: str | int) -> Self:
-        path = _find(folder, checkpoint)
-        saved = Checkpoint.read(path)
+        name, saved = Shelf(folder).find(checkpoint)
         model = Model(folder.config(), folder.manifest().spaces)
         model.restore(saved.arrays)
-        return cls(model, path.stem, saved.counters.trained_steps)
+        return cls(model, name, saved.counters.trained_steps)
 
     def predict(self, observation: ArrayLike) -> Any:
         """One observation, as the env gives it, to one greedy action that `env.step` accepts."""
@@ -37,20 +29,5 @@ class Policy:
         space, values = spaces.observation, np.asarray(observation)
         if values.shape != space.shape:
             raise ValueError(f"predict takes one observation of shape {space.shape}, not {values.shape}")
-        action = spaces.to_env(self.model.act(spaces.from_env(values)))
+        action = spaces.to_env(self.model.act(spaces.from_env(values, count=1)))
         return int(action[0]) if spaces.action.discrete else action[0, ...]
-
-
-def _find(folder: RunFolder, checkpoint: str | int) -> Path:
-    paths = {name: folder.checkpoint_path(name) for name in CHECKPOINTS}
-    steps = {name: counters.trained_steps for name, path in paths.items() if (counters := read_counters(path))}
-    if not steps:
-        raise ConfigError(f"{folder.path} has no checkpoint yet")
-    if checkpoint == "best" and "best" not in steps:
-        log.warning("no checkpoint has been evaluated yet, so this is the latest")
-        return paths["latest"]
-    for name, step in steps.items():
-        if str(checkpoint) in (name, str(step)):
-            return paths[name]
-    kept = " and ".join(f"{name} (step {step})" for name, step in steps.items())
-    raise ConfigError(f"checkpoint: {folder.path} has no {checkpoint}; it has {kept}")

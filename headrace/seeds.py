@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+SEED_RANGE = 2**31
+"""Many simulators take no larger seed."""
+
 
 def _sequence(seed: int, purpose: str, path: tuple[int, ...]) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *path))
@@ -18,7 +21,7 @@ def random_stream(seed: int, purpose: str, *path: int) -> np.random.Generator:
 
 
 def derived_seed(seed: int, purpose: str, *path: int) -> int:
-    """A seed for code that brings its own generator. It has 31 bits, because many simulators take no more."""
+    """A seed for code that brings its own generator."""
     return int(_sequence(seed, purpose, path).generate_state(1)[0] >> 1)
 
 

@@ -82,12 +82,12 @@ class Spaces(BaseModel, frozen=True):
             "terminated": ("bool", ()),
         }
 
-    def from_env(self, observations: ArrayLike) -> Array:
+    def from_env(self, observations: ArrayLike, count: int) -> Array:
         """A batch of observations as stored. Always a copy, since an env may reuse its array."""
         dtype, shape = self.layout["observation"]
-        space, rows = self.observation, np.array(observations, dtype=dtype).reshape(-1, *shape)
+        space, rows = self.observation, np.array(observations, dtype=dtype).reshape(count, *shape)
         if not space.discrete:
-            if not np.isfinite(rows).all():
+            if dtype != "uint8" and not np.isfinite(rows).all():
                 raise BadValue(
                     f"element {np.argwhere(~np.isfinite(rows))[0, 1]} of an observation is NaN or infinite as a float32"
                 )

@@ -37,6 +37,13 @@ def cpu_quotas(root: Path, membership: str) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
+def claim_disk_space(path: Path, size: int) -> None:
+    """For the first `size` bytes of a sparse file. Raises OSError if the disk has no room."""
+    if sys.platform == "linux":
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
 def keep_freed_memory() -> None:
     """Stops glibc from returning each update's activations to the kernel, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -9,7 +9,9 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,20 @@ import psutil
 import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
+from tiny_envs import Traced
 
+import headrace
 from headrace.config.loading import load_config
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
+from headrace.launcher.placements import Process
 from headrace.model import Model
 from headrace.runs.folder import RunFolder
 from headrace.runs.status import read_status
-from headrace.store.records import Presence
+from headrace.runtime import Pulse, Stopped
+from headrace.services.replay.ledger import StoredRows
+from headrace.services.replay.ring import Ring
+from headrace.store.board import Board
+from headrace.store.records import Control, Presence
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -41,6 +50,57 @@ def small_config(env="tiny_envs:Echo-v0", **settings):
 
 def small_model(config):
     return Model(config, probe_spaces(config.env))
+
+
+def train_here(env="tiny_envs:Echo-v0", **settings):
+    """`single` mode in this process, which spares a test the seconds that a new one takes to import torch."""
+    config = load_config({"env": env} | SMALL, [("out", "run"), *settings.items(), ("topology.mode", "single")])
+    folder, pulse = RunFolder(config.out), Pulse(600)
+    folder.check(config)
+    folder.remove_store()
+    with ThreadPoolExecutor() as pool, closing(Board.open(config)) as board:
+
+        def serve():
+            with suppress(Stopped), ExitStack() as cleanup:
+                Process(config, pulse, cleanup).run("single", None)
+
+        serving = pool.submit(serve)
+        try:
+            wait_until(lambda: serving.done() or ((control := board.read(Control)) and control.finished))
+        finally:
+            pulse.stop()
+        serving.result()
+    return headrace.Run(config.out, folder.summary().model_dump())
+
+
+def stored_windows(run, n_step=1):
+    """Every row of every shard, as one window each."""
+    folder = RunFolder(Path(run))
+    for stored in filter(None, (StoredRows.of(folder.shard_path(shard)) for shard in folder.shards())):
+        ring = Ring(stored.folder, folder.manifest().spaces.layout, stored.capacity)
+        window = ring.windows(np.arange(stored.oldest, stored.written), n_step)
+        yield from ({name: column[index] for name, column in window.items()} for index in range(stored.size))
+
+
+def states_on_the_way(folder, action):
+    """A copy of the folder as it was before each line of Headrace that `action` ran: what a kill there would leave."""
+    copies, seen = [], set()
+
+    def trace(frame, event, argument):
+        if not frame.f_code.co_filename.startswith(str(ROOT / "headrace")):
+            return None
+        state = tuple((path, path.is_file() and path.read_bytes()) for path in sorted(folder.rglob("*")))
+        if state not in seen:
+            seen.add(state)
+            copies.append(shutil.copytree(folder, f"{folder}-killed-{len(copies)}"))
+        return trace
+
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(None)
+    return [*map(Path, copies), folder]
 
 
 def random_batch(model, rows, seed=0):
@@ -142,7 +202,8 @@ def cli(*arguments, **options):
 
 @contextmanager
 def cli_in_background(*arguments, **options):
-    with subprocess.Popen(**_command(arguments) | options, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(**_command(arguments) | pipes | options) as process:
         try:
             yield process
         finally:
@@ -158,3 +219,43 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def audit(run, tally, chunk):
+    """For the Traced env: checks that every acknowledged row is there once, and returns how many rows there are.
+
+    A sampler starts a chunk only once the last is acknowledged, so an env can have lost only its last `chunk` steps.
+    """
+    rows = Counter(tuple((row["observation"][1:] / Traced.SCALE).astype(int).tolist()) for row in stored_windows(run))
+    assert max(rows.values()) == 1
+    for path in tally.iterdir():
+        made = int(path.read_text() or 0)
+        assert [step for step in range(made - chunk) if (int(path.name), step) not in rows] == []
+    return len(rows)
+
+
+class RedisServer:
+    """A real one with a password, on a socket of its own."""
+
+    def __init__(self, folder):
+        self._socket = Path(folder, "redis.sock")
+        self.url = f"unix://{self._socket}"
+
+    def start(self):
+        settings = [
+            "--port",
+            "0",
+            "--unixsocket",
+            self._socket,
+            "--save",
+            "",
+            "--requirepass",
+            os.environ["HEADRACE_SECRET"],
+        ]
+        self._process = subprocess.Popen([require("redis-server"), *settings], stdout=subprocess.DEVNULL)
+        wait_until(self._socket.exists)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+        self._socket.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 class Tap:
     def __init__(self, target_port):
         self.heard = bytearray()
-        self.losing = False
+        self.losing, self.losses = False, 0
         self._target, self._closed = ("127.0.0.1", target_port), False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -36,6 +36,7 @@ class Tap:
     def _forward(self, source, destination):
         try:
             data = source.recv(1 << 16)
+            self.losses += bool(data and self.losing)
             if data and not self.losing:
                 self.heard += data
                 destination.sendall(data)

@@ -1,5 +1,6 @@
 """Envs whose right answers are known. Services reach them as `tiny_envs:Name-v0`."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -115,20 +116,52 @@ class Lottery(OneState):
 
 
 class Faulty(OneState):
-    def __init__(self, fault):
+    """Fails at an instance's step number `at`. With a `marker` file it does so only once."""
+
+    def __init__(self, fault, at=30, marker=None):
         super().__init__()
-        self.fault, self.steps = fault, 0
+        self.fault, self.steps_left, self.marker = fault, at, marker and Path(marker)
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        self.steps += 1
-        if self.steps < 30:
+        self.steps_left -= 1
+        if self.steps_left or (self.marker and self.marker.exists()):
             return observation, reward, *rest
+        if self.marker:
+            self.marker.touch()
         if self.fault == "raise":
             raise ZeroDivisionError("the simulator broke")
         if self.fault == "exit":
             os._exit(7)
+        if self.fault == "hang":
+            ctypes.PyDLL(None).sleep(10_000)  # as a simulator in C might: with the GIL, so that no thread can run
+            ctypes.PyDLL(None).sleep(10_000)
         return (observation * np.nan, reward, *rest) if self.fault == "observation" else (observation, np.inf, *rest)
+
+
+class Traced(Echo):
+    """Echo whose rows can be told apart, and which counts its steps in a file that outlives a kill.
+
+    It also observes a random id and its step count, scaled down so far that no network notices.
+    """
+
+    SCALE = 2.0**-60
+
+    def __init__(self, tally):
+        super().__init__()
+        self.observation_space = Box(-np.inf, np.inf, (3,))
+        self.id, self.total = int.from_bytes(os.urandom(3)), 0
+        counted = tally and "evaluator" not in sys.argv
+        self.tally = os.open(Path(tally, str(self.id)), os.O_CREAT | os.O_WRONLY) if counted else None
+
+    def ask(self):
+        return np.float32([*super().ask(), self.id * self.SCALE, self.total * self.SCALE])
+
+    def step(self, action):
+        self.total += 1
+        if self.tally:
+            os.pwrite(self.tally, b"%12d" % self.total, 0)
+        return super().step(action)
 
 
 class Malformed(OneState):
@@ -187,5 +220,6 @@ gym.register("CountingVector-v0", vector_entry_point=counting_vector)
 gym.register("Endless-v0", OneState)
 gym.register("WithSpaces-v0", WithSpaces)
 gym.register("Echo-v0", Echo, max_episode_steps=10)
+gym.register("Traced-v0", Traced, max_episode_steps=10)
 for env in (OneState, Lottery, Faulty, Malformed, Gated, WithSimulator):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=3)

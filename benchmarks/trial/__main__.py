@@ -1,6 +1,7 @@
-"""Trains in containers, scales and restarts them, checks what must hold, and removes all that it made."""
+"""Trains in containers, scales, restarts and kills them, checks what must hold, and removes all that it made."""
 
 import argparse
+import csv
 import io
 import json
 import subprocess
@@ -94,8 +95,10 @@ class Trial:
         copy = self.copy_to_host()
         score, summary = self.score(copy, 100), json.loads((copy / "summary.json").read_text())
         self.check(score >= -200, f"Pendulum-v1 scores {score:.0f} on the host, over 100 episodes")
-        (seconds,) = self.metric("updater", "headrace_phase_seconds_total")
-        print(f"     {summary['updates']} updates; the updater worked for {seconds:.0f} s", flush=True)
+        with (copy / "progress.csv").open() as file:
+            first, *_, last = (row for row in csv.DictReader(file) if int(row["updates"]))
+        updates, seconds = (float(last[name]) - float(first[name]) for name in ("updates", "wall_seconds"))
+        print(f"     {updates / seconds:.0f} updates per second", flush=True)
         return summary
 
     def stay_finished(self, summary):
@@ -147,6 +150,32 @@ class Trial:
         (memory,) = self.metric("sampler", "headrace_process_resident_memory_bytes")
         self.check(memory < 300e6, f"a sampler takes {memory / 1e6:.0f} MB")
 
+    def survive_kill(self, *roles):
+        before = self.status(lambda status: "add samplers" in status["bottleneck"])
+        victims = {role: self.started_at(role) for role in roles if role in ROLES}
+        killed_at = time.monotonic()
+        self.platform.kill(*roles)
+        wait_until(lambda: all(self.started_at(role) not in (None, start) for role, start in victims.items()))
+        for role, work in (("sampler", WORK["sampler"]), ("updater", "headrace_updates_applied_total")):
+            done = wait_until(lambda role=role, work=work: self.metric(role, work))
+            wait_until(lambda role=role, work=work, done=done: self.metric(role, work) > done)
+        seconds = time.monotonic() - killed_at
+        kept = self.status()["env_steps"] >= before["env_steps"]
+        what = f"{'everything' if len(roles) > 1 else roles[0]} is killed: steps and updates flow after {seconds:.1f} s"
+        self.check(kept and seconds <= (20 if len(roles) > 1 else 10), what)
+
+    def started_at(self, role):
+        return max(self.metric(role, "headrace_process_start_time_seconds"), default=None)
+
+    def count_every_step_once(self):
+        self.platform.scale("sampler", 0)
+        wait_until(lambda: not self.platform.addresses("sampler"))
+        status = self.status(lambda status: status["updates"] >= (status["env_steps"] - 200) // 4)
+        rows, distinct, gaps = json.loads(self.platform.run("replay", "python", "audit.py"))
+        what = f"after the kills: {rows} rows, {distinct} distinct, {gaps} gaps; {status['updates']} updates"
+        self.check((rows, distinct, gaps, status["updates"]) == (status["env_steps"], rows, 0, (rows - 200) // 4), what)
+        self.platform.scale("sampler", 1)
+
     def run(self):
         self.start_in_any_order()
         summary = self.learn_pendulum()
@@ -155,6 +184,10 @@ class Trial:
         self.scale("sampler")
         self.scale("learner")
         self.lose_no_step()
+        for role in (*ROLES, "redis"):
+            self.survive_kill(role)
+        self.survive_kill(*ROLES, "redis")
+        self.count_every_step_once()
         self.keep_to_quota()
 
 

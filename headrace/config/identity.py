@@ -9,7 +9,6 @@ from headrace.config.schema import Config
 from headrace.errors import ConfigError
 
 IDENTITY = ("env.*", "algo.name", "algo.hidden", "algo.critics", "algo.dueling", "seed", "preprocess.*")
-REPLAY_LAYOUT = ("replay.capacity", "topology.shards")
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -24,9 +23,13 @@ def _among(key: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(key, pattern) for pattern in patterns)
 
 
+def identity(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config.portable()).items() if _among(key, IDENTITY)}
+
+
 def fingerprint(config: Config) -> str:
-    identity = {key: value for key, value in flatten(config.portable()).items() if _among(key, IDENTITY)}
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    """Not for storing: it changes when a release adds a key."""
+    return hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def changes(saved: Config, config: Config) -> dict[str, str]:
@@ -42,5 +45,5 @@ def changes(saved: Config, config: Config) -> dict[str, str]:
 
 def check_resumable(saved: Config, config: Config) -> None:
     for key, change in changes(saved, config).items():
-        if _among(key, IDENTITY + REPLAY_LAYOUT):
+        if _among(key, IDENTITY) or (key == "init_from" and config.init_from):  # it may be left out later
             raise ConfigError(f"{key}: cannot change ({change}) for the run in {config.out}; choose another --out")

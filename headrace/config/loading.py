@@ -9,7 +9,7 @@ from headrace.config.algorithms import ALGORITHMS, default_algorithm
 from headrace.config.files import parse_yaml, read_yaml
 from headrace.config.schema import RUNS, Config, EnvSettings
 from headrace.config.validation import validate
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
 from headrace.spaces import Spaces

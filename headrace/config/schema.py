@@ -1,6 +1,8 @@
 """A run's settings. docs/configuration.md describes each key."""
 
+import os
 import re
+from collections.abc import Iterable
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -98,6 +100,7 @@ class LogSettings(Section):
     every: PositiveCount = 1000
     histograms_every: PositiveCount = 10_000
     checkpoint_seconds: Positive = 10.0
+    snapshot_every: PositiveCount | None = 100_000
     metrics_port: Port = 0
 
 
@@ -117,7 +120,25 @@ class NetworkSettings(Section):
 
 
 class RecoverySettings(Section):
+    attempts: Count = 3
     timeout: Annotated[Positive, Field(le=1e6)] = 300.0
+
+
+class Source(Section):
+    """Another run, for `init_from`."""
+
+    run: Annotated[str, Field(min_length=1)]
+    checkpoint: Literal["best", "latest"] | Count = "best"
+    groups: list[str] | None = None
+    replay: bool = False
+
+    def groups_among(self, names: Iterable[str]) -> list[str]:
+        return list(names) if self.groups is None else self.groups
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _path_as_text(cls, run: Any) -> Any:
+        return os.fspath(run) if isinstance(run, os.PathLike) else run
 
 
 class Config(Section):
@@ -130,6 +151,7 @@ class Config(Section):
     out: Path
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     store: str | None = None
+    init_from: list[Source] = []
     sampler: SamplerSettings = SamplerSettings()
     replay: ReplaySettings = ReplaySettings()
     learner: LearnerSettings = LearnerSettings()
@@ -169,6 +191,12 @@ class Config(Section):
             raise ValueError(f"unknown algorithm {value.get('name')}; {suggestion(name, ALGORITHMS)}")
         return ALGORITHMS[name].model_validate(value | {"name": name})
 
+    @field_validator("init_from", mode="before")
+    @classmethod
+    def _one_or_many_sources(cls, value: Any) -> Any:
+        sources = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        return [source if isinstance(source, dict) else {"run": source} for source in sources]
+
     @field_validator("name")
     @classmethod
     def _stays_inside_runs(cls, name: str | None) -> str | None:
@@ -189,7 +217,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        replay, topology = self.replay, self.topology
+        replay, topology, groups = self.replay, self.topology, self.algo.group_names
+        for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
+            raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
         if replay.warmup > replay.capacity:
             raise ValueError(f"replay.warmup: {replay.warmup} is more than replay.capacity, {replay.capacity}")
         if self.shard_capacity(0) < self.sampler.envs:

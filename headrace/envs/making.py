@@ -1,24 +1,23 @@
-"""From the env's settings to a vector env."""
+"""From the env's settings to a Gymnasium env."""
 
+import copy
 import importlib
 import sys
 import sysconfig
 import traceback
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from headrace.config.schema import EnvSettings
 from headrace.config.section import suggestion
-from headrace.envs.checks import checked
+from headrace.envs.checks import AnyEnv, checked
 from headrace.errors import ConfigError
-from headrace.spaces import Spaces
-
-AnyVectorEnv = VectorEnv[Any, Any, Any]
 
 
 def _describe(error: Exception) -> str:
@@ -46,26 +45,22 @@ def find_spec(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def make_envs(settings: EnvSettings, count: int) -> AnyVectorEnv:
-    """Uses the env's native vector form where it has one, unless a single plain env would do."""
+@contextmanager
+def _making(settings: EnvSettings) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Gives the env's id and kwargs, and names what goes wrong."""
     spec = find_spec(settings.id)
-    kwargs: dict[str, Any] = dict(settings.kwargs)
-    if settings.max_episode_steps:
-        kwargs["max_episode_steps"] = settings.max_episode_steps
+    limit = {"max_episode_steps": settings.max_episode_steps} if settings.max_episode_steps else {}
     try:
-        if spec.vector_entry_point and (count > 1 or not spec.entry_point):
-            return gym.make_vec(spec.id, count, vectorization_mode="vector_entry_point", **kwargs)
-        # With its own resets, SyncVectorEnv would lose the final observation of an env that reuses its array.
-        makers = [lambda: checked(gym.make(spec.id, **kwargs))] * count
-        return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+        yield spec.id, copy.deepcopy(settings.kwargs) | limit
     except Exception as error:
         raise ConfigError(f"env: making {settings.id} failed: {_describe(error)}") from error
 
 
-def spaces_of(envs: AnyVectorEnv) -> Spaces:
-    return Spaces.of(envs.single_observation_space, envs.single_action_space)
+def make_env(settings: EnvSettings) -> AnyEnv:
+    with _making(settings) as (name, kwargs):
+        return checked(gym.make(name, **kwargs))
 
 
-def probe_spaces(settings: EnvSettings) -> Spaces:
-    with closing(make_envs(settings, 1)) as envs:
-        return spaces_of(envs)
+def make_native_envs(settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
+    with _making(settings) as (name, kwargs):
+        return gym.make_vec(name, count, vectorization_mode="vector_entry_point", **kwargs)

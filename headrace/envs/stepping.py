@@ -1,16 +1,21 @@
-"""One way to step a vector env, whichever autoreset mode it has."""
+"""Steps a batch of envs as one. An env that fails loses its episode and is made anew, while the others go on."""
 
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
-from numpy.typing import ArrayLike
 
-from headrace.envs.making import AnyVectorEnv, spaces_of
-from headrace.errors import RunFailed
-from headrace.spaces import Array, BadValue
+from headrace.config.schema import EnvSettings
+from headrace.envs.drivers import Driver, make_driver
+from headrace.envs.faults import Faults
+from headrace.errors import ConfigError
+from headrace.seeds import SEED_RANGE, seed_global_generators
+from headrace.spaces import Array
 
-LARGEST_REWARD = np.finfo(np.float32).max
+LONGEST_RETRY_PAUSE = 2.0
 
 
 class Step(NamedTuple):
@@ -23,47 +28,103 @@ class Step(NamedTuple):
     ended: Array
     """Terminated or truncated."""
     real: Array
-    """False where the env ignored the action and only reset."""
+    """False where there was no step: the env only reset, or it failed."""
+    failed: Array
+
+
+class Member:
+    """A driver, and its rows of the batch."""
+
+    def __init__(self, driver: Driver, start: int, faults: Faults) -> None:
+        self.driver, self.faults = driver, faults
+        self.rows = slice(start, start + driver.count)
+        self.broken = False
 
 
 class EnvBatch:
     """Takes and gives values in the form that replay stores."""
 
-    def __init__(self, envs: AnyVectorEnv, name: str) -> None:
-        self.spaces = spaces_of(envs)
-        self.count = envs.num_envs
-        self._envs = envs
-        self._name = name
-        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    def __init__(self, settings: EnvSettings, count: int, on_fault: Callable[[], object] = lambda: None) -> None:
+        self.count, self._on_fault = count, on_fault
+        self._make = partial(make_driver, settings, count)
+        self._members: list[Member] = []
+        reported: set[str] = set()
+        while (row := self._members[-1].rows.stop if self._members else 0) < count:
+            self._members.append(Member(self._make(), row, Faults(settings.id, reported)))
+        self.spaces = self._members[0].driver.spaces
+        dtype, shape = self.spaces.layout["observation"]
+        self._observations = np.zeros((count, *shape), dtype)
 
-    def reset(self, seed: int) -> None:
-        self.observations = self._stored(self._envs.reset(seed=seed)[0])
-        self._real = np.ones(self.count, dtype=bool)
+    @property
+    def between_episodes(self) -> bool:
+        return all(member.driver.needs_reset for member in self._members)
+
+    def abandon_episodes(self) -> None:
+        for member in self._members:
+            member.driver.needs_reset = True
+
+    def note_progress(self) -> None:
+        """For a caller that ends episodes itself."""
+        for member in self._members:
+            member.faults.note_step(ended=True)
+
+    def observe(self, seed: Callable[[], int]) -> Array:
+        """What to act on. An episode starts only here, so that its seed can follow from the moment when it does."""
+        if starting := [member for member in self._members if member.driver.needs_reset]:
+            first_seed = seed()
+            seed_global_generators(first_seed)
+            self._observations = self._observations.copy()  # the last step's record still holds the old array
+            for member in starting:
+                self._reset(member, first_seed)
+        return self._observations
 
     def step(self, actions: Array) -> Step:
-        """Afterwards `observations` holds what to act on next."""
-        observations, reward, terminated, truncated, info = self._envs.step(self.spaces.to_env(actions))
-        following = self.observations = self._stored(observations)
-        real, ended = self._real, np.logical_or(terminated, truncated)
-        step = Step(np.array(reward, dtype=np.float64), following, np.array(terminated, dtype=bool), ended, real)
-        if not np.abs(step.reward).max() <= LARGEST_REWARD:
-            raise RunFailed(f"{self._name}: a reward is NaN or infinite as a float32: {step.reward}")
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._real = ~ended
-        elif ended.any():
-            self.observations = following.copy()
-            if self._mode is AutoresetMode.SAME_STEP:
-                following[ended] = self._stored([info["final_obs"][env] for env in np.flatnonzero(ended)])
+        actions, following = self.spaces.to_env(actions), np.zeros_like(self._observations)
+        step = Step(np.zeros(self.count), following.copy(), *np.zeros((4, self.count), dtype=bool))
+        for member in self._members:
+            rows = member.rows
+            try:
+                outcome = member.driver.step(actions[rows])
+            except ConfigError:
+                raise
+            except Exception as error:
+                step.failed[rows] = True
+                self._discard(member, error)
             else:
-                fresh, _ = self._envs.reset(options={"reset_mask": ended.copy()})
-                self.observations[ended] = self._stored(fresh[ended])
+                step.reward[rows], step.next_observation[rows] = outcome.reward, outcome.next_observation
+                step.terminated[rows], step.ended[rows] = outcome.terminated, outcome.ended
+                step.real[rows], following[rows] = outcome.real, outcome.observation
+                if member.faults.in_a_row:
+                    member.faults.note_step(ended=bool(step.ended[rows].any()))
+        self._observations = following
         return step
 
     def close(self) -> None:
-        self._envs.close()
+        for member in self._members:
+            member.faults.report()
+            if not member.broken:
+                member.driver.close()
 
-    def _stored(self, observations: ArrayLike) -> Array:
-        try:
-            return self.spaces.from_env(observations)
-        except BadValue as error:
-            raise RunFailed(f"{self._name}: {error}") from None
+    def _reset(self, member: Member, first_seed: int) -> None:
+        while True:
+            seed = (first_seed + member.rows.start + self.count * member.faults.in_a_row) % SEED_RANGE
+            try:
+                if member.broken:
+                    member.driver, member.broken = self._make(), False
+                self._observations[member.rows] = member.driver.reset(seed)
+                return
+            except Exception as error:
+                if isinstance(error, ConfigError) and not member.faults.in_a_row:
+                    raise
+                self._discard(member, error)
+                time.sleep(
+                    min(LONGEST_RETRY_PAUSE, 0.01 * 2**member.faults.in_a_row)
+                )  # its simulator may be restarting
+
+    def _discard(self, member: Member, error: Exception) -> None:
+        if not member.broken:
+            member.broken = member.driver.needs_reset = True
+            with suppress(Exception):
+                member.driver.close()
+        self._on_fault()
+        member.faults.note_failure(error)

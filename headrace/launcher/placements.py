@@ -18,6 +18,7 @@ from headrace.wire.messages import Message
 
 if TYPE_CHECKING:
     from headrace.model import Model
+    from headrace.services.learner.core import Learner
     from headrace.services.updater.learners import LocalLearners
 
 Placement = Role | Literal["trainer", "single"]
@@ -27,12 +28,13 @@ Tick = Callable[[], str | None]
 class Process:
     def __init__(self, config: Config, pulse: Pulse, cleanup: ExitStack) -> None:
         self._config, self._pulse, self._cleanup = config, pulse, cleanup
+        self._learners: list[Learner] = []
 
     def run(self, placement: Placement, index: int | None) -> None:
         """Runs until it is stopped, which raises `Stopped`."""
         runtime = self._runtime("updater" if placement in ("trainer", "single") else placement)
-        if placement != "replay":
-            _set_up_torch()
+        if placement in ("learner", "updater", "trainer", "single"):
+            keep_freed_memory()
         runtime.run(self._build(placement, runtime, index))
 
     def _build(self, placement: Placement, runtime: Runtime, index: int | None) -> Tick:
@@ -93,6 +95,8 @@ class Process:
             for sampler in samplers:
                 while updater.tick() is None or evaluator.tick() is None:
                     runtime.check_stop()
+                for learner in self._learners:
+                    learner.settle()
                 worked |= sampler.tick() is None
             return None if worked else "finish"
 
@@ -106,6 +110,7 @@ class Process:
             runtime = self._runtime("learner")
             runtime.claim(None)
             learner = Learner(self._config, model, links(runtime), runtime.index, usable_cores(), runtime.metrics)
+            self._learners.append(learner)
             learners[runtime.index] = learner.compute
             runtime.update_presence(ready=True)
         return learners
@@ -119,9 +124,8 @@ class Process:
         return [SocketLink(runtime, "replay", shard) for shard in range(self._config.topology.shards)]
 
 
-def _set_up_torch() -> None:
+def set_up_torch() -> None:
     import torch
 
     torch.set_num_threads(1)  # its pool spins while idle, on cores that other services need; learners bring threads
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which some processors handle very slowly
-    keep_freed_memory()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from headrace.config.files import read_yaml, to_yaml
 from headrace.config.schema import EnvSettings
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
 from headrace.errors import ConfigError
 from headrace.launcher.interpreter import fresh_interpreter
 from headrace.spaces import Spaces

@@ -1,69 +1,73 @@
 """The life of a service's process, whether the supervisor started it or a user did."""
 
+import faulthandler
 import logging
 import os
 import signal
+import subprocess
 import sys
-import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import cast
+from contextlib import ExitStack, suppress
+from typing import TextIO, cast
 
-from headrace.config.files import read_yaml
-from headrace.config.schema import Config
-from headrace.errors import ConfigError, RunFailed
-from headrace.launcher.placements import Placement, Process
+from headrace.config.files import parse_yaml
+from headrace.config.schema import Config, RecoverySettings
+from headrace.errors import ConfigError, RunFailed, Superseded
+from headrace.launcher.children import CRASHED, END_OF_MESSAGE, GAVE_UP, WRONG_CONFIG
+from headrace.launcher.placements import Placement, Process, set_up_torch
+from headrace.runs.disk import naming_a_full_disk
 from headrace.runtime import Pulse, Stopped
 
-ORPHAN_SECONDS = 8.0
+# Its input closes when the supervisor ends, however it does. It then gives us 8 s to save, and kills our whole group.
+# A thread could not do that while we are frozen, or while an env hangs with the GIL.
+GUARD = """
+read _; kill -CONT 0; kill -TERM $PPID
+for _ in 1 2 3 4 5 6 7 8; do kill -0 $PPID && sleep 1; done
+kill -KILL 0
+"""
 
 
-def serve(config: Config, placement: Placement, index: int | None, log_level: int) -> None:
+def serve(config: Config, placement: Placement, index: int | None, messages: "logging.StreamHandler[TextIO]") -> None:
     """Returns after SIGTERM or SIGINT, once the services have saved what they hold."""
-    handler = logging.StreamHandler()
-    logging.getLogger("headrace").addHandler(handler)
-    logging.getLogger("headrace").setLevel(log_level)
-    pulse = Pulse(config.recovery.timeout)
+    logging.getLogger("headrace").addHandler(messages)
+    logging.getLogger("headrace").setLevel(messages.level)
+    logging.getLogger("headrace").propagate = False  # an env may have set up the root logger
+    timeout = config.recovery.timeout
+    has_envs = placement in ("sampler", "evaluator", "single")
+    pulse = Pulse(timeout if has_envs else max(timeout, RecoverySettings().timeout))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: pulse.stop())
-    with suppress(Stopped), ExitStack() as cleanup:
+    faulthandler.enable(messages.stream, all_threads=False)
+    if placement != "replay":
+        set_up_torch()
+    with naming_a_full_disk(config.out), pulse.watched(messages.stream), suppress(Stopped), ExitStack() as cleanup:
         Process(config, pulse, cleanup).run(placement, index)
 
 
-@contextmanager
-def _tied_to_supervisor(lifeline: int) -> Iterator[None]:
-    """The pipe closes when the supervisor ends, however it does. We then stop, and end what our env has started."""
-    orphaned, stopped = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        orphaned.set()
-        os.kill(os.getpid(), signal.SIGTERM)
-        stopped.wait(ORPHAN_SECONDS)
-        os.killpg(0, signal.SIGKILL)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        if orphaned.is_set():
-            watcher.join()
-
-
-def main(config_path: str, placement: str, index: str, failure_path: str, lifeline: str) -> int:
-    """Leaves a failure in a file, so that the supervisor can report the first one, once."""
-    try:
-        config = Config.model_validate(read_yaml(Path(config_path)))
-        with _tied_to_supervisor(int(lifeline)):
-            serve(config, cast(Placement, placement), int(index), logging.INFO)
-    except Exception as error:
-        expected = isinstance(error, ConfigError | RunFailed)
-        Path(failure_path).write_text(str(error) if expected else f"\n{traceback.format_exc()}", encoding="utf-8")
-        return 2 if isinstance(error, ConfigError) else 1
+def main(placement: str, index: str, lifeline: str, messages: str, lock: str) -> int:
+    subprocess.Popen(["/bin/sh", "-c", GUARD], stdin=int(lifeline), stderr=subprocess.DEVNULL)
+    for descriptor in (lifeline, messages, lock):
+        os.set_inheritable(int(descriptor), False)  # by what an env starts
+    with os.fdopen(int(messages), "w", encoding="utf-8", errors="backslashreplace") as pipe:
+        handler = logging.StreamHandler(cast(TextIO, pipe))
+        handler.terminator = f"{END_OF_MESSAGE}\n"
+        handler.setLevel(logging.INFO)
+        try:
+            config = Config.model_validate(parse_yaml(sys.stdin.buffer.read(), "the config"))
+            # Only shards own something by their number. Others take any, since a visitor may have taken theirs.
+            serve(config, cast(Placement, placement), int(index) if placement == "replay" else None, handler)
+        except (ConfigError, RunFailed) as error:
+            pipe.write(str(error))
+            return (
+                WRONG_CONFIG
+                if isinstance(error, ConfigError)
+                else CRASHED
+                if isinstance(error, Superseded)
+                else GAVE_UP
+            )
+        except Exception:
+            pipe.write(f"it raised an error:\n{traceback.format_exc()}")
+            return CRASHED
     return 0
 
 

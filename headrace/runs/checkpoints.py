@@ -1,21 +1,24 @@
 """Checkpoints: named arrays and counters in a safetensors file. Nothing in one can run code."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 
 from headrace.errors import ConfigError
-from headrace.runs.disk import write_atomically
 from headrace.runs.folder import AGENT, FORMAT
 from headrace.spaces import Columns
 
 PREFIX = f"agent-{AGENT}/"
+
+
+class Damaged(ConfigError):
+    """A checkpoint that cannot be trusted."""
 
 
 class Pace(BaseModel):
@@ -28,11 +31,15 @@ class Pace(BaseModel):
 
 
 class Counters(BaseModel):
+    """They are the random state too: every stream derives from the seed and from one of these."""
+
     env_steps: int = 0
     trained_steps: int = 0
     """The env steps whose updates have all been applied."""
     recorded_steps: int = 0
     """Of the last row of progress.csv."""
+    recorded_episodes: tuple[float, float, float] = (0, 0, 0)
+    """By that row: how many there were, and the sums of their returns and lengths."""
     replay_size: int = 0
     updates: int = 0
     reapplied_updates: int = 0
@@ -48,35 +55,41 @@ class _Metadata(BaseModel):
     agents: dict[int, Counters]
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Counters]]:
-    try:
-        with safe_open(path, framework="numpy") as file:
-            yield file, _Metadata.model_validate_json((file.metadata() or {})["headrace"]).agents[AGENT]
-    except (SafetensorError, KeyError, ValueError) as error:
-        raise ConfigError(f"{path} is damaged: {error}") from None
-
-
-def read_counters(path: Path) -> Counters | None:
-    if not path.exists():
-        return None
-    with _opened(path) as (_, counters):
-        return counters
+def _checksum(metadata: str, arrays: Columns) -> str:
+    value = zlib.crc32(metadata.encode())
+    for name, array in sorted(arrays.items()):
+        value = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value)
+        value = zlib.crc32(np.ascontiguousarray(array).data, value)
+    return f"{value:08x}"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     counters: Counters
     arrays: Columns
-    """`model/<parameter>`, and `optimizer/<group>/<state>`."""
+    """`model/<parameter>`, `optimizer/<group>/<state>`, and preprocessing's `moments/<of>` and `inherited/<of>`."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with _opened(path) as (file, counters):
-            names = [name for name in file.offset_keys() if name.startswith(PREFIX)]
-            return cls(counters, {name.removeprefix(PREFIX): file.get_tensor(name) for name in names})
+        try:
+            with safe_open(path, framework="numpy") as file:
+                checksum, _, text = (file.metadata() or {})["headrace"].partition(" ")
+                arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise Damaged(f"{path} is damaged: {error}") from None
+        if checksum != _checksum(text, arrays):
+            raise Damaged(f"{path} is damaged: its checksum is wrong")
+        metadata = _Metadata.model_validate_json(text)
+        if metadata.format > FORMAT:
+            raise ConfigError(f"{path} has format {metadata.format}, which needs a newer Headrace")
+        return cls(metadata.agents[AGENT], section(arrays, PREFIX))
 
-    def write(self, path: Path) -> None:
-        metadata = {"headrace": _Metadata(agents={AGENT: self.counters}).model_dump_json()}
+    def to_bytes(self) -> bytes:
+        text = _Metadata(agents={AGENT: self.counters}).model_dump_json()
         arrays = {PREFIX + name: array for name, array in self.arrays.items()}
-        write_atomically(path, safetensors.numpy.save(arrays, metadata))
+        # One entry, because safetensors writes several in a random order.
+        return safetensors.numpy.save(arrays, {"headrace": f"{_checksum(text, arrays)} {text}"})
+
+
+def section(arrays: Columns, prefix: str) -> Columns:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

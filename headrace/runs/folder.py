@@ -11,7 +11,7 @@ from headrace.config.files import read_yaml, to_yaml
 from headrace.config.identity import changes, check_resumable
 from headrace.config.schema import Config
 from headrace.config.validation import validate
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, InUse
 from headrace.runs.disk import lock, write_atomically
 from headrace.spaces import Spaces
 
@@ -22,7 +22,11 @@ AGENT = 0
 """A run is a list of agents, and everything stored or sent is keyed by one. Today's algorithms have one each."""
 
 
-class Manifest(BaseModel):
+Row = dict[str, float]
+"""Of progress.csv."""
+
+
+class Manifest(BaseModel, ser_json_inf_nan="constants"):
     """What a run's config does not say."""
 
     format: int = FORMAT
@@ -31,6 +35,10 @@ class Manifest(BaseModel):
     spaces: Spaces
     schedule_steps: int
     wall_seconds: float = 0.0
+    shards: int = 1
+    """How many the run's steps were last spread over."""
+    unwritten_rows: dict[int, Row] = {}
+    """By step: those that waited for a score at the last save."""
 
 
 class Best(BaseModel):
@@ -91,11 +99,16 @@ class RunFolder:
     def shard_path(self, shard: int) -> Path:
         return self._replay / f"agent-{AGENT}" / f"shard-{shard}"
 
-    def lock(self, owner: str) -> IO[bytes]:
+    def shards(self) -> list[int]:
+        """Those that have a folder here."""
+        numbers = [path.name.removeprefix("shard-") for path in self.shard_path(0).parent.glob("shard-*")]
+        return sorted(int(number) for number in numbers if number.isdecimal())
+
+    def lock(self, owner: str, wait: bool = False) -> IO[bytes]:
         try:
-            return lock(self._live / f"{owner}.lock")
+            return lock(self._live / f"{owner}.lock", wait)
         except BlockingIOError:
-            raise ConfigError(f"out: {self.path} is in use by another {owner}") from None
+            raise InUse(f"out: {self.path} is in use by another {owner}") from None
         except OSError as error:
             raise ConfigError(f"out: cannot write to {self.path}: {error.strerror}") from None
 

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from headrace.bottleneck import find_bottleneck
 from headrace.config.schema import Config
 from headrace.errors import ConfigError, StoreDown
-from headrace.runs.checkpoints import Counters, read_counters
+from headrace.runs.checkpoints import Counters
 from headrace.runs.folder import RunFolder, Summary
+from headrace.runs.shelf import Shelf
 from headrace.store.board import Board
 from headrace.store.records import Control, Role
 
@@ -37,18 +38,19 @@ class Status(BaseModel):
     services: list[ServiceStatus] = []
 
 
-def final_summary(folder: RunFolder, steps: int) -> Summary | None:
+def final_summary(folder: RunFolder, steps: int, saved: Counters) -> Summary | None:
     """The summary, if the run has reached `steps` and has not trained on since it was written."""
-    summary, saved = folder.summary(), read_counters(folder.checkpoint_path("latest"))
-    current = summary and saved and (summary.env_steps, summary.updates) == (saved.env_steps, saved.updates)
+    summary = folder.summary()
+    current = summary and (summary.env_steps, summary.updates) == (saved.env_steps, saved.updates)
     return summary if summary and current and summary.env_steps >= steps else None
 
 
 def read_status(config: Config) -> Status:
     """The folder need not be on this machine: what the store knows takes precedence."""
     folder = RunFolder(config.out)
-    saved = read_counters(folder.checkpoint_path("latest")) or Counters()
-    summary = final_summary(folder, config.steps)
+    newest = Shelf(folder).newest()
+    saved = newest.checkpoint.counters if newest else Counters()
+    summary = final_summary(folder, config.steps, saved)
     status = Status(
         name=config.run_name,
         state="finished" if summary else "stopped",

@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from headrace.errors import RunFailed, StoreDown
+from headrace.errors import StoreDown, Superseded
 from headrace.metrics import Metrics
 from headrace.store.board import HEARTBEAT_SECONDS, Board
 from headrace.store.records import Presence
@@ -50,7 +50,7 @@ class Heartbeat:
         role = self._presence.role
         holder = self._board.holder(role, self._index)
         if holder and holder.instance != self._presence.instance:
-            self.failure = RunFailed(f"{role} {self._index} was silent for so long that another has taken its place")
+            self.failure = Superseded(f"{role} {self._index} was silent for so long that another has taken its place")
             raise self.failure
         self._records_lost |= holder is None
         self._board.announce(self._presence, self._index)

@@ -7,6 +7,8 @@ from headrace.spaces import Spaces
 
 Version = tuple[int, int]
 """The updater's incarnation and a count within the run."""
+PolicyVersion = tuple[int, int, int]
+"""The incarnation, the updates, and the env steps behind any running statistics."""
 
 
 class Presence(BaseModel):
@@ -37,6 +39,8 @@ class RunInfo(BaseModel):
     spaces: Spaces
     schedule_steps: int
     shards: int
+    is_new: bool
+    """No step has been counted yet."""
 
 
 class Control(BaseModel):
@@ -47,7 +51,7 @@ class Control(BaseModel):
     """Samplers start a chunk only while the run has fewer env steps than this."""
     updates: int
     trained_steps: int
-    policy: Version
+    policy: PolicyVersion
     snapshot: Version | None
     episode_return: float | None
     eval_return: float | None
@@ -59,7 +63,7 @@ class Control(BaseModel):
 class PolicyWeights(BaseModel):
     """From the updater, for samplers."""
 
-    version: Version
+    version: PolicyVersion
     weights: bytes
 
 

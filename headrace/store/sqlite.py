@@ -1,19 +1,36 @@
 """The embedded store: one SQLite file that the processes of one machine share."""
 
+import errno
 import math
+import os
 import sqlite3
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from headrace.runs.disk import lock
 
+DISK_ERRORS = {sqlite3.SQLITE_FULL: errno.ENOSPC, sqlite3.SQLITE_IOERR: errno.EIO}
+
+
+@contextmanager
+def _naming_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        if number := DISK_ERRORS.get(error.sqlite_errorcode & 0xFF):
+            raise OSError(number, os.strerror(number)) from None
+        raise
+
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._mutex = threading.Lock()
-        with lock(path.with_suffix(".lock"), wait=True):  # a switch to WAL does not wait for other connections
+        # A switch to WAL does not wait for other connections.
+        with lock(path.with_suffix(".lock"), wait=True), _naming_disk_errors():
             self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
             self._connection.executescript(
                 """
@@ -52,5 +69,5 @@ class SqliteStore:
         self._connection.close()
 
     def _execute(self, statement: str, *parameters: Any) -> list[Any]:
-        with self._mutex:
+        with self._mutex, _naming_disk_errors():
             return self._connection.execute(statement, parameters).fetchall()

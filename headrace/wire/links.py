@@ -39,6 +39,7 @@ class SocketLink:
         runtime.on_close(self._disconnect)
 
     def send(self, request: Message) -> None:
+        self._runtime.check_stop()
         self._request = request
         self._socket = self._socket or self._connect()
         self._sent_at = time.monotonic()

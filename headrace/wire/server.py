@@ -1,6 +1,8 @@
 """The answering side: an ipc socket in a private folder, or TCP where `network.bind` says so."""
 
 import logging
+import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -33,6 +35,12 @@ def open_socket(context: zmq.Context[Any], kind: int, codec: Codec) -> zmq.Socke
 def count_bad_message(runtime: Runtime, error: BadMessage) -> None:
     runtime.metrics.drop("bad_message")
     log.warning("dropped a message: %.300r", str(error))
+
+
+def remove_ipc_socket(address: str) -> None:
+    """What a killed server has left."""
+    if match := re.fullmatch(r"ipc://(/tmp/headrace-\w+)/socket", address):
+        shutil.rmtree(match[1], ignore_errors=True)
 
 
 class Server:

@@ -13,7 +13,9 @@ class EvaluatorService:
         self._runtime = runtime
         runtime.claim(index)
         self._model = Model(runtime.config, runtime.join_run().spaces)
-        self._evaluator = Evaluator(runtime.config, self._model, on_step=runtime.check_stop)
+        self._evaluator = Evaluator(
+            runtime.config, self._model, runtime.check_stop, lambda: runtime.metrics.drop("env_fault")
+        )
         runtime.on_close(self._evaluator.close)
         self._scored: Version | None = None
         self._episodes = runtime.metrics.counter("evaluator_episodes", "Greedy episodes played")

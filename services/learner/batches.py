@@ -14,13 +14,13 @@ from headrace.spaces import Columns
 
 class Batches:
     def __init__(self, config: Config, model: Model, prefetcher: Prefetcher, random: np.random.Generator) -> None:
-        self._config, self._model, self._prefetcher, self._random = config, model, prefetcher, random
+        self._config, self._model, self.prefetcher, self._random = config, model, prefetcher, random
         self._taken = slice(0, 0)
         self._size = 0
 
     def take(self, rows: int, progress: float) -> Batch:
         if self._taken.stop + rows > self._size:
-            self._raw = self._prefetcher.next_block()
+            self._raw = self.prefetcher.next_block()
             self._block = self._prepare(self._raw, progress)
             self._taken, self._size = slice(0, 0), len(self._raw["row"])
         self._taken = taken = slice(self._taken.stop, self._taken.stop + rows)

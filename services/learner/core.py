@@ -49,3 +49,9 @@ class Learner:
             if "value" in values:
                 tensors["values"] = values["value"]
         return answer, tensors
+
+    def settle(self) -> None:
+        """For `single` mode: forgets what it has fetched, and so is as it would be after a restart."""
+        if self._batches:
+            self._batches.prefetcher.settle()
+        self._batches = None

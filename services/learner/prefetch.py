@@ -31,9 +31,11 @@ class Prefetcher:
         self._shards, self._random, self._n_step = shards, random, config.algo.n_step
         self._layout = window_layout(stored, self._n_step)
         self._rows = block_rows(config, self._layout)
-        self._request(np.zeros(len(shards), dtype=int), None)  # only to learn each shard's mass
-        self._block = self._receive()
-        self._request(self._shares(), None)
+        self._batch_size = config.algo.batch_size
+        self._ahead = config.topology.mode != "single"  # there, nothing would work meanwhile
+        self._block = self._exchange_priorities(None)  # only to learn each shard's mass
+        if self._ahead:
+            self._request(self._shares(), None)
 
     def next_block(self) -> Columns:
         """Independent draws from the whole of replay, in random order.
@@ -41,12 +43,27 @@ class Prefetcher:
         `relative_priority` is the least priority of all over each row's own. What the caller writes into
         `td_error` goes back to the shards with the next request.
         """
-        used, self._block = self._block, self._receive()
-        self._request(self._shares(), used)
-        return self._block
+        while True:
+            used = self._block
+            if not self._ahead:
+                self._request(self._shares(), used)
+            self._block = self._receive()
+            if self._ahead:
+                self._request(self._shares(), used)
+            if len(self._block["row"]) >= self._batch_size:  # a shard that has lost its disk gives no rows
+                return self._block
+
+    def settle(self) -> None:
+        """Hands in the last block's errors. Only where no request is sent ahead."""
+        self._exchange_priorities(self._block)
+
+    def _exchange_priorities(self, used: Columns | None) -> Columns:
+        self._request(np.zeros(len(self._shards), dtype=int), used)
+        return self._receive()
 
     def _shares(self) -> Array:
-        return self._random.multinomial(self._rows, self._masses / self._masses.sum())
+        masses = self._masses if self._masses.any() else np.ones(len(self._masses))
+        return self._random.multinomial(self._rows, masses / masses.sum())
 
     def _request(self, counts: Array, used: Columns | None) -> None:
         used = used or {"shard": np.zeros(0), "row": np.zeros(0, np.int64), "td_error": np.zeros(0, np.float32)}
@@ -65,7 +82,8 @@ class Prefetcher:
         if len(parts) > 1:
             order = self._random.permutation(sum(len(part["row"]) for part in parts))
             block = {name: np.concatenate([part[name] for part in parts])[order] for name in block}
-        block["relative_priority"] = min(state.least_priority for state in states if state.mass) / block["priority"]
+        least = min((state.least_priority for state in states if state.mass), default=1.0)
+        block["relative_priority"] = least / block["priority"]
         block["td_error"] = np.full(len(block["row"]), np.nan, dtype=np.float32)
         return block
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from headrace.config.schema import Config
 from headrace.moments import Moments
+from headrace.services.replay.ledger import StoredRows
 from headrace.services.replay.mapped import mapped
 from headrace.services.replay.ring import Ring
 from headrace.services.replay.selectors import Prioritized, Uniform
@@ -64,19 +65,32 @@ class Shard:
 
     def sample(self, message: Message) -> Message:
         request, feedback = message.body_as(SampleRows), message.columns(TD_ERRORS)
-        if request.rows and not self.ring.size:
-            raise BadMessage("the shard is empty")
         if request.rows * row_bytes(window_layout(self._spaces.layout, request.n_step)) > self._max_bytes:
             raise BadMessage(f"{request.rows} rows would not fit network.max_message_bytes")
         self._selector.update(feedback["row"], feedback["td_error"])
-        rows, priorities = self._selector.draw(request.rows, np.random.default_rng(request.seed))
+        rows, priorities = self._selector.draw(
+            request.rows if self.ring.size else 0, np.random.default_rng(request.seed)
+        )
         reply = Sampled(mass=self._selector.mass, least_priority=self._selector.least_priority)
         return Message(reply, self.ring.windows(rows, request.n_step) | {"priority": priorities})
+
+    def inherit(self, stored: StoredRows) -> None:
+        """Takes the rows of another run's shard, to learn from."""
+        self.ring.copy_in(stored)
+        self._selector.copy_in(stored)
+
+    def absorb(self, stored: StoredRows) -> None:
+        """Takes the place of one of this run's shards."""
+        self.inherit(stored)
+        self.ring.ledger.take_over(stored)
+        self._episode_totals += stored.array("episodes")
+        for name, packed in self._moments.items():
+            packed[:] = Moments.unpack(packed).merge(Moments.unpack(stored.array(f"{name}_moments"))).pack()
 
     def state(self) -> ShardState:
         episodes, return_sum, length_sum = self._episode_totals.tolist()
         return ShardState(
-            env_steps=self.ring.ledger.written,
+            env_steps=self.ring.ledger.env_steps,
             size=self.ring.size,
             episodes=int(episodes),
             return_sum=return_sum,

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from headrace.services.replay.ledger import Ledger
-from headrace.services.replay.mapped import GrowingArray, mapped
-from headrace.spaces import Array, Columns, Layout
+from headrace.services.replay.ledger import Ledger, StoredRows
+from headrace.services.replay.mapped import GrowingArray, claim_rows, mapped
+from headrace.spaces import Array, Columns, Layout, row_bytes
+
+COPY_BYTES = 64 << 20
 
 
 class Ring:
@@ -20,10 +22,13 @@ class Ring:
     def __init__(self, folder: Path, layout: Layout, capacity: int) -> None:
         self.capacity = capacity
         self.ledger = Ledger(folder, capacity)
+        self._paths = {name: folder / f"{name}.npy" for name in (*layout, "link")}
         self._columns = {
-            name: mapped(folder / f"{name}.npy", dtype, (capacity, *shape)) for name, (dtype, shape) in layout.items()
+            name: mapped(self._paths[name], dtype, (capacity, *shape), sparse=True)
+            for name, (dtype, shape) in layout.items()
         }
-        self._link = mapped(folder / "link.npy", "int32", (capacity,))
+        self._link = mapped(self._paths["link"], "int32", (capacity,), sparse=True)
+        self._claimed_rows, self._row_bytes = 0, row_bytes(layout)
         self._tails = GrowingArray(folder / "tails.npy", *layout["observation"])
         in_use = self._tails_of(self.ledger.oldest, self.ledger.written)
         self._free_tails: list[int] = np.setdiff1d(np.arange(len(self._tails.rows)), in_use).tolist()
@@ -31,7 +36,7 @@ class Ring:
 
     @property
     def size(self) -> int:
-        return self.ledger.written - self.ledger.oldest
+        return self.ledger.size
 
     def append(self, chunk: Columns, sender: int, sequence: int) -> None:
         order = np.argsort(chunk["env"], kind="stable")
@@ -41,6 +46,7 @@ class Ring:
         last_of_env = np.append(env[1:] != env[:-1], True)
         has_tail = last_of_env | ended
 
+        self._claim_disk(len(rows))
         oldest = self.ledger.oldest
         self.ledger.reserve(len(rows))
         self._free_tails += self._tails_of(oldest, self.ledger.oldest).tolist()
@@ -56,6 +62,19 @@ class Ring:
         goes_on = last_of_env & ~ended
         for index, row in zip(env[goes_on].tolist(), rows[goes_on].tolist(), strict=True):
             self._open_episodes[sender, index] = row
+
+    def copy_in(self, stored: StoredRows) -> None:
+        """Adds all its live rows, for which there is room. Links are distances, so they hold in the new place."""
+        for slots in stored.slots(max(1, COPY_BYTES // self._row_bytes)):
+            self._claim_disk(len(slots))
+            ours = slice(self.ledger.written, self.ledger.written + len(slots))
+            for name, column in self._columns.items():
+                column[ours] = stored.array(name)[slots]
+            link = stored.array("link")[slots]
+            if (has_tail := link <= 0).any():
+                link[has_tail] = -self._keep_tails(stored.array("tails")[-link[has_tail]])
+            self._link[ours] = link
+            self.ledger.commit_copied(len(slots))
 
     def windows(self, rows: Array, n_step: int) -> Columns:
         """Up to `n_step` steps from each row on, stopping at an episode's end or at the env's newest step."""
@@ -77,6 +96,15 @@ class Ring:
         terminated = self._columns["terminated"][last]
         ending = {"length": length, "terminated": terminated, "next_observation": next_observation}
         return window | ending | {"reward": rewards, "row": rows}
+
+    def _claim_disk(self, count: int) -> None:
+        """A little ahead, so that a short run does not take the disk for its whole capacity."""
+        needed = min(self.capacity, self.ledger.written + count)
+        if needed > self._claimed_rows:
+            rows = needed * 9 // 8
+            for path in self._paths.values():
+                claim_rows(path, rows / self.capacity)
+            self._claimed_rows = rows
 
     def _continue_episode(self, previous: int, row: int) -> None:
         if previous >= self.ledger.oldest:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from headrace.services.replay.ledger import StoredRows
 from headrace.services.replay.mapped import mapped
 from headrace.services.replay.ring import Ring
 from headrace.services.replay.sum_tree import SumTree, padded
@@ -26,6 +27,9 @@ class Uniform:
         return ledger.oldest + random.integers(max(self._ring.size, 1), size=count), np.ones(count, dtype=np.float32)
 
     def admit(self, count: int) -> None:
+        pass
+
+    def copy_in(self, stored: StoredRows) -> None:
         pass
 
     def update(self, rows: Array, td_errors: Array) -> None:
@@ -64,6 +68,14 @@ class Prioritized:
         """Gives the newest rows the largest priority so far."""
         written = self._ring.ledger.written
         self._tree.set(np.arange(written - count, written) % self._ring.capacity, self._largest[0])
+
+    def copy_in(self, stored: StoredRows) -> None:
+        """The priorities of the rows that the ring has just copied from there. Without any, they count as new."""
+        if stored.has("priority") and stored.size:
+            (slots,) = stored.slots(stored.size)
+            written = self._ring.ledger.written
+            self._tree.set(np.arange(written - stored.size, written), stored.array("priority")[slots])
+            self._largest[0] = max(self._largest[0], stored.array("largest_priority")[0])
 
     def update(self, rows: Array, td_errors: Array) -> None:
         """A row's number is never reused, so a late priority cannot land on the row that replaced it."""

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, InUse
 from headrace.runs.folder import RunFolder
 from headrace.runtime import Runtime
-from headrace.services.replay.core import Shard
+from headrace.services.replay.rebuilding import open_shard
 from headrace.wire.messages import Added, AddRows, Message
 from headrace.wire.server import POLL_MILLISECONDS, Server
 
@@ -17,12 +17,12 @@ class ReplayService:
         folder = RunFolder(config.out)
         self._index = self._lock_shard(folder, index)
         runtime.claim(self._index)
-        spaces = runtime.join_run().spaces
-        capacity = config.shard_capacity(self._index)
-        self._shard = Shard(config, spaces, folder.shard_path(self._index), capacity)
+        run = runtime.join_run()
+        with runtime.pulse.unwatched():  # copying a large shard takes its time
+            self._shard = open_shard(config, run.spaces, self._index, inherit=run.is_new)
         self._added = metrics.counter("replay_rows_added", "Steps stored")
         self._sampled = metrics.counter("replay_rows_sampled", "Rows served to learners")
-        metrics.gauge("replay_capacity", "Steps that this shard can hold").set(capacity)
+        metrics.gauge("replay_capacity", "Steps that this shard can hold").set(self._shard.ring.capacity)
         metrics.gauge("replay_size", "Steps that this shard holds").set_function(lambda: self._shard.ring.size)
         self._server = Server(runtime)
         self._server.announce()
@@ -58,7 +58,7 @@ class ReplayService:
         if index is not None and index >= shards:
             raise ConfigError(f"--index: {index} is not below topology.shards, {shards}")
         for candidate in range(shards) if index is None else [index]:
-            with suppress(ConfigError):
+            with suppress(InUse):
                 self._runtime.on_close(folder.lock(f"shard-{candidate}").close)
                 return candidate
         raise ConfigError(

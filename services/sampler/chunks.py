@@ -32,10 +32,12 @@ class ChunkBuilder:
             | {"discounted_return": self._discounted_return}
         )
         self.rows += int(np.count_nonzero(step.real))
-        if step.ended.any():
-            self._return, self._length = self._return * ~step.ended, self._length * ~step.ended
-            self._discounted_return = self._discounted_return * ~step.ended
-            self._shard = (self._shard + step.ended) % self._shards
+        if (over := step.ended | step.failed).any():
+            self._return, self._length = self._return * ~over, self._length * ~over
+            self._discounted_return = self._discounted_return * ~over
+            self._shard = (self._shard + over) % self._shards
+            # An env that is made anew gets a new number, or replay would add its steps to the old episode.
+            self._env = self._env + len(over) * step.failed
 
     def take(self) -> dict[int, Columns]:
         """The steps since the last call, by shard."""

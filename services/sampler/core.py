@@ -1,34 +1,42 @@
 """Acts in a batch of envs and records what happens."""
 
+import numpy as np
+
 from headrace.config.schema import Config
 from headrace.envs.stepping import EnvBatch
 from headrace.metrics import Metrics
 from headrace.model import Model
-from headrace.seeds import derived_seed, random_stream, seed_global_generators
+from headrace.seeds import derived_seed, random_stream
 from headrace.services.sampler.chunks import ChunkBuilder
 from headrace.services.sampler.exploration import make_exploration, uniform_actions
 from headrace.spaces import Array
 
 
 class Sampler:
+    """Its random numbers follow from the run's step count, so a restarted sampler goes on as the old one would have."""
+
     def __init__(
-        self, config: Config, envs: EnvBatch, index: int, env_steps: int, schedule_steps: int, metrics: Metrics
+        self, config: Config, envs: EnvBatch, index: int, episodes: int, schedule_steps: int, metrics: Metrics
     ) -> None:
-        """`env_steps` is where the run stands, so that a resumed sampler draws other numbers than before."""
-        spaces = envs.spaces
+        """`episodes` is how many the run has had."""
+        spaces, topology = envs.spaces, config.topology
         self.model = Model(config, spaces)
-        self.chunks = ChunkBuilder(spaces.layout, envs.count, config.topology.shards, index, config.algo.gamma)
+        first_shard = index + episodes // (envs.count * topology.samplers)
+        self.chunks = ChunkBuilder(spaces.layout, envs.count, topology.shards, first_shard, config.algo.gamma)
         self._envs, self._warmup, self._metrics = envs, config.replay.warmup, metrics
-        self._random = random_stream(config.seed, "exploration", index, env_steps)
+        self._seed, self._index = config.seed, index
+        self._random = np.random.default_rng(0)
         self.exploration = make_exploration(
             config.algo.exploration, spaces.action, envs.count, schedule_steps, self._random
         )
-        seed_global_generators(derived_seed(config.seed, "globals", index, env_steps))
-        envs.reset(derived_seed(config.seed, "envs", index, env_steps))
 
     def step(self, env_steps: int) -> None:
         """Steps every env once."""
-        observations = self._envs.observations
+        if not self.chunks.rows:
+            stream = random_stream(self._seed, "exploration", self._index, env_steps)
+            self._random.bit_generator.state = stream.bit_generator.state
+        with self._metrics.phase("env"):
+            observations = self._envs.observe(lambda: derived_seed(self._seed, "envs", self._index, env_steps))
         with self._metrics.phase("act"):
             actions = self._act(observations, env_steps)
         with self._metrics.phase("env"):

@@ -5,12 +5,11 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from headrace.envs.making import make_envs
 from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError
 from headrace.runtime import Runtime
 from headrace.services.sampler.core import Sampler
-from headrace.store.records import Control, PolicyWeights, Version
+from headrace.store.records import Control, PolicyVersion, PolicyWeights
 from headrace.wire.links import Link
 from headrace.wire.messages import Added, AddRows, Message
 
@@ -23,21 +22,24 @@ class SamplerService:
         self._runtime, self._shards = runtime, shards
         config, metrics = runtime.config, runtime.metrics
         runtime.claim(index)
-        envs = EnvBatch(make_envs(config.env, config.sampler.envs), config.env.id)
+        self._envs = envs = EnvBatch(config.env, config.sampler.envs, lambda: metrics.drop("env_fault"))
         runtime.on_close(envs.close)
         run = runtime.join_run()
         if envs.spaces != run.spaces:
             raise ConfigError(f"env: {config.env.id} has other spaces here than at the updater")
-        env_steps = runtime.wait_for("replay", self._env_steps)
-        self._sampler = Sampler(config, envs, runtime.index, env_steps, run.schedule_steps, metrics)
+        episodes = sum(
+            shard.episodes for shard in runtime.wait_for("replay", lambda: runtime.board.shards(len(shards)))
+        )
+        self._sampler = Sampler(config, envs, runtime.index, episodes, run.schedule_steps, metrics)
 
         # The last vector step may carry a chunk past its size, and it must still fit a shard.
         self._chunk_rows = min(
             config.sampler.chunk, config.sampler.weights_every, config.shard_capacity(0) - envs.count + 1
         )
-        self._flush_seconds = math.inf if config.topology.mode == "single" else FLUSH_SECONDS
+        # In `single` nothing depends on the clock, and nothing carries over an episode's end, where a run may stop.
+        self._repeatable = config.topology.mode == "single"
         self._sender, self._sequence = 1 + secrets.randbits(62), 0
-        self._version: Version | None = None
+        self._version: PolicyVersion | None = None
         self._steps_on_version = 0
         self._flushed_for = 0
         self._steps = metrics.counter("sampler_steps", "Env steps that replay has acknowledged")
@@ -72,18 +74,22 @@ class SamplerService:
 
     def _take_weights(self, control: Control) -> None:
         due = self._version is None or self._steps_on_version >= self._runtime.config.sampler.weights_every
+        due |= self._repeatable and self._envs.between_episodes
         if due and control.policy != self._version:
             with self._runtime.metrics.phase("weights"):
                 policy = self._runtime.wait_for("updater", lambda: self._runtime.board.read(PolicyWeights))
                 self._sampler.model.load_acting_weights(policy.weights)
-            self._version, self._steps_on_version = policy.version, 0
+            self._version = policy.version
+        if due:
+            self._steps_on_version = 0
         self._lag.set(max(0, control.updates - self._version[1]) if self._version else 0)
 
     def _collect(self, env_steps: int, rows: int) -> None:
-        chunks, deadline = self._sampler.chunks, time.monotonic() + self._flush_seconds
+        chunks, pulse, deadline = self._sampler.chunks, self._runtime.pulse, time.monotonic() + FLUSH_SECONDS
         while chunks.rows < rows:
             self._sampler.step(env_steps + chunks.rows)
-            if time.monotonic() > deadline or self._runtime.pulse.stopping:
+            pulse.beat()
+            if pulse.stopping or (self._envs.between_episodes if self._repeatable else time.monotonic() > deadline):
                 break
         self._steps_on_version += chunks.rows
         self._exploration.set(self._sampler.exploration.level(env_steps))

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from headrace.config.schema import Config
 from headrace.model import Model
-from headrace.runs.checkpoints import Checkpoint, Counters
+from headrace.moments import Moments
+from headrace.runs.checkpoints import Checkpoint, Counters, section
 from headrace.services.updater.limiter import Limiter, pace_for
 from headrace.services.updater.optimizer import GroupOptimizer
+from headrace.spaces import Columns
 
 
 class Updater:
@@ -25,6 +27,8 @@ class Updater:
         waited = self.counters.updates_since_due
         for name, optimizer in self.optimizers.items():
             waited[name] = min(waited.get(name, 0), optimizer.period - 1)  # the period may have changed
+        self._moments: Columns = section(saved.arrays, "moments/") if saved else {}
+        self._inherited: Columns = section(saved.arrays, "inherited/") if saved else {}
         if saved:
             model.restore(saved.arrays)
             for optimizer in optimizers.values():
@@ -37,6 +41,25 @@ class Updater:
     @property
     def progress(self) -> float:
         return min(1.0, self.trained_steps / self._schedule_steps)
+
+    @property
+    def steps_in_statistics(self) -> int:
+        return max((int(Moments.unpack(packed).count) for packed in self._moments.values()), default=0)
+
+    def inherit(self, moments: Columns) -> None:
+        """The statistics of the run that our first weights come from. Ours add to them."""
+        self._inherited = moments
+        self.adopt({})
+
+    def adopt(self, seen: dict[str, Moments]) -> None:
+        """Takes replay's statistics, unless they rest on fewer steps than ours, as when replay was lost."""
+        merged = {name: Moments.unpack(packed) for name, packed in self._inherited.items()}
+        for name, moments in seen.items():
+            merged[name] = merged[name].merge(moments) if name in merged else moments
+        for name, moments in merged.items():
+            if name not in self._moments or moments.count >= Moments.unpack(self._moments[name]).count:
+                self._moments[name] = moments.pack()
+                self.model.preprocessor.adopt({name: moments})
 
     def groups_due(self, promised: list[tuple[str, ...]]) -> tuple[str, ...]:
         """The groups of the next update, given those of the updates under way.
@@ -67,6 +90,8 @@ class Updater:
 
     def checkpoint(self) -> Checkpoint:
         arrays = self.model.state()
+        arrays |= {f"moments/{name}": packed for name, packed in self._moments.items()}
+        arrays |= {f"inherited/{name}": packed for name, packed in self._inherited.items()}
         for optimizer in self._all_optimizers.values():
             arrays |= optimizer.state()
         return Checkpoint(self.counters.model_copy(update={"trained_steps": self.trained_steps}, deep=True), arrays)

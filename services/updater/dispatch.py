@@ -42,8 +42,13 @@ class Dispatcher:
         self._staleness = metrics.histogram("staleness", "Updates since a gradient's weights", (0, 1, 2, 4, 8, 16, 32))
 
     @property
-    def learners(self) -> set[int]:
-        return {*self._idle, *self._tickets}
+    def awaited(self) -> set[int]:
+        """The learners that hold a ticket."""
+        return set(self._tickets)
+
+    @property
+    def has_idle_learner(self) -> bool:
+        return bool(self._idle)
 
     @property
     def can_reapply(self) -> bool:

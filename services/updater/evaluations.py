@@ -2,11 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass
-from pathlib import Path
 
 from headrace.metrics import Metrics
-from headrace.runs.checkpoints import Checkpoint, read_counters
+from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import Best
+from headrace.runs.shelf import Shelf
 from headrace.store.board import Board
 from headrace.store.records import Score, Snapshot, Version
 
@@ -26,10 +26,10 @@ class Candidate:
 class Evaluations:
     """One snapshot is on offer at a time. If too many wait behind it the oldest is skipped, so never the last."""
 
-    def __init__(self, board: Board, best_path: Path, metrics: Metrics) -> None:
-        self._board, self._best_path, self._metrics = board, best_path, metrics
+    def __init__(self, board: Board, shelf: Shelf, metrics: Metrics) -> None:
+        self._board, self._shelf, self._metrics = board, shelf, metrics
         self._queue: deque[Candidate] = deque()
-        saved = read_counters(best_path)
+        saved = found.checkpoint.counters if (found := shelf.read("best")) else None
         self.best: Best | None = None
         if saved and saved.eval_return is not None:
             self.best = Best(env_steps=saved.trained_steps, eval_return=saved.eval_return)
@@ -59,6 +59,6 @@ class Evaluations:
             self._board.publish(self._queue[0].snapshot)
         if self.best is None or score.mean_return >= self.best.eval_return:
             scored.checkpoint.counters.eval_return = score.mean_return
-            scored.checkpoint.write(self._best_path)
+            self._shelf.save("best", scored.checkpoint)
             self.best = Best(env_steps=scored.env_steps, eval_return=score.mean_return)
         return scored.env_steps, score

@@ -1,14 +1,16 @@
-"""progress.csv and TensorBoard events."""
+"""progress.csv and TensorBoard events. Both are written through at once, so a kill loses no row of either."""
 
 import csv
+import time
 from collections.abc import Container
+from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import histogram, scalar
 
-from headrace.runs.folder import RunFolder
-
-Row = dict[str, float]
+from headrace.runs.folder import Row, RunFolder
 
 COLUMNS = (
     "env_steps", "updates", "wall_seconds", "episodes", "episode_return", "episode_length", "eval_return", "eval_length"
@@ -18,38 +20,48 @@ COLUMNS = (
 class Journal:
     """Rows are written in order, each once. One that is being evaluated waits for its score, and holds up the rest."""
 
-    def __init__(self, folder: RunFolder, reports: tuple[str, ...]) -> None:
+    def __init__(self, folder: RunFolder, reports: tuple[str, ...], incarnation: int) -> None:
+        with folder.progress_path.open("ab+") as file:  # a full disk or a power cut may have left half a line
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
         self._file = folder.progress_path.open("a+", newline="", encoding="utf-8")
         self._file.seek(0)
         reader = csv.DictReader(self._file)
-        self._written_steps = max((int(row["env_steps"]) for row in reader), default=0)
+        self.last_row = max(reader, key=lambda row: int(row["env_steps"]), default={})
+        self._written_steps = int(self.last_row.get("env_steps", 0))
         self._csv = csv.DictWriter(self._file, reader.fieldnames or (*COLUMNS, *reports), extrasaction="ignore")
         if not reader.fieldnames:
             self._csv.writeheader()
-        self._events = SummaryWriter(str(folder.tensorboard_path), flush_secs=10)
-        self._waiting: dict[int, Row] = {}
+        folder.tensorboard_path.mkdir(exist_ok=True)
+        events = folder.tensorboard_path / f"events.out.tfevents.{time.time():.0f}.{incarnation:06}"
+        self._events = RecordWriter(events.open("ab", buffering=0))
+        self._add_event(file_version="brain.Event:2")
+        self.waiting: dict[int, Row] = {}
 
     def add(self, env_steps: int, values: Row) -> None:
         if env_steps > self._written_steps:  # after a crash, the updates since the last save are made again
-            self._waiting.setdefault(env_steps, {}).update(values)
+            self.waiting.setdefault(env_steps, {}).update(values)
 
     def add_histograms(self, env_steps: int, samples: dict[str, Tensor]) -> None:
         for name, values in samples.items():
-            if (finite := values[values.isfinite()]).numel():
-                self._events.add_histogram(name, finite, env_steps, bins=64)
+            if env_steps > self._written_steps and (finite := values[values.isfinite()]).numel():
+                self._add_event(step=env_steps, summary=histogram(name, finite, bins=64))
 
     def write(self, held: Container[int] = ()) -> None:
         """Writes the rows before the first of the `held` steps."""
-        for env_steps in list(self._waiting):
+        for env_steps in sorted(self.waiting):
             if env_steps in held:
                 break
-            row = self._waiting.pop(env_steps)
+            row = self.waiting.pop(env_steps)
             self._csv.writerow({"env_steps": env_steps} | {name: f"{value:.10g}" for name, value in row.items()})
             self._file.flush()
             self._written_steps = env_steps
             for name, value in row.items():
-                self._events.add_scalar(name, value, env_steps)
+                self._add_event(step=env_steps, summary=scalar(name, value))
 
     def close(self) -> None:
-        self._file.close()
         self._events.close()
+        self._file.close()
+
+    def _add_event(self, **fields: Any) -> None:
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())

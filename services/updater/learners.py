@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
 
@@ -13,9 +14,23 @@ from headrace.wire.messages import HISTOGRAM_SAMPLES, BadMessage, Gradient, Mess
 from headrace.wire.server import Server
 
 WAIT_MILLISECONDS = 50
+# A learner that keeps others waiting is passed over after this long, or this many times as long as it took last.
+OVERDUE_SECONDS, OVERDUE_FACTOR = 3.0, 5
 
 LocalLearners = Mapping[int, Callable[[Ticket], tuple[Gradient, dict[str, torch.Tensor]]]]
 """By index. They work on the updater's own model: no weights or gradients are copied, and no process has to wake."""
+
+
+@dataclass
+class Remote:
+    client: bytes
+    ticket: Ticket | None = None
+    asked_at: float = 0.0
+    took: float = 0.0
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() - self.asked_at > max(OVERDUE_SECONDS, OVERDUE_FACTOR * self.took)
 
 
 class Learners:
@@ -24,7 +39,7 @@ class Learners:
         self._server = Server(runtime)
         if runtime.config.topology.mode != "single":  # a visitor would end its repeatability
             self._server.announce()
-        self._clients: dict[int, bytes] = {}
+        self._remotes: dict[int, Remote] = {}
         self._checked_at = time.monotonic()
         for index in local:
             dispatcher.receive(Gradient(learner=index), {})
@@ -36,11 +51,13 @@ class Learners:
         for learner in tickets.keys() - self._local.keys():
             with self._runtime.metrics.phase("send"):
                 weights = {"weights": self._model.weights.numpy(force=True)}
-                self._server.reply(self._clients[learner], Message(tickets[learner], weights))
+                remote = self._remotes[learner]
+                remote.ticket, remote.asked_at = tickets[learner], time.monotonic()
+                self._server.reply(remote.client, Message(remote.ticket, weights))
         own = [learner for learner in tickets if learner in self._local]
         for learner in own:
             dispatcher.receive(*self._local[learner](tickets[learner]))
-        if self._clients or not own:
+        if dispatcher.awaited or not own:
             patience = 0 if own or dispatcher.can_reapply else WAIT_MILLISECONDS
             if not self._receive(patience) and dispatcher.can_reapply:
                 dispatcher.reapply()
@@ -52,12 +69,18 @@ class Learners:
             pass
 
     def _receive(self, milliseconds: int) -> bool:
-        if self._clients and time.monotonic() - self._checked_at > HEARTBEAT_SECONDS:
+        received = self._server.serve(self._handle, "learner", milliseconds)
+        if self._remotes and time.monotonic() - self._checked_at > HEARTBEAT_SECONDS:
             self._checked_at = time.monotonic()
-            for learner in self._clients.keys() - self._runtime.board.services("learner").keys():
-                self._dispatcher.dismiss(learner)
-                del self._clients[learner]
-        return self._server.serve(self._handle, "learner", milliseconds)
+            self._pass_over_the_silent()
+        return received
+
+    def _pass_over_the_silent(self) -> None:
+        """One that is alive after all joins again with its answer."""
+        alive, dispatcher = self._runtime.board.services("learner"), self._dispatcher
+        for learner in dispatcher.awaited & self._remotes.keys():
+            if learner not in alive or (dispatcher.has_idle_learner and self._remotes[learner].overdue):
+                dispatcher.dismiss(learner)
 
     def _handle(self, client: bytes, message: Message) -> None:
         answer, arrays = message.body_as(Gradient), {}
@@ -67,6 +90,9 @@ class Learners:
             arrays = message.columns({"gradient": ("float32", ())}, rows=self._model.trainable_size)
         for name in message.arrays.keys() & HISTOGRAM_SAMPLES:
             arrays |= message.columns({name: ("float32", ())})
-        self._clients[answer.learner] = client
+        remote = self._remotes.setdefault(answer.learner, Remote(client))
+        remote.client = client
+        if answer.ticket and answer.ticket == remote.ticket:
+            remote.ticket, remote.took = None, time.monotonic() - remote.asked_at
         device = self._model.weights.device
         self._dispatcher.receive(answer, {name: torch.from_numpy(array).to(device) for name, array in arrays.items()})

@@ -3,7 +3,9 @@
 import logging
 import time
 
+from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import Manifest, RunFolder, Summary
+from headrace.runs.shelf import Shelf
 from headrace.runs.status import final_summary
 from headrace.runtime import Runtime
 from headrace.services.updater.core import Updater
@@ -18,19 +20,29 @@ log = logging.getLogger(__name__)
 
 class Recorder:
     def __init__(
-        self, runtime: Runtime, manifest: Manifest, updater: Updater, reports: Reports, experience: Experience
+        self,
+        runtime: Runtime,
+        manifest: Manifest,
+        shelf: Shelf,
+        updater: Updater,
+        reports: Reports,
+        experience: Experience,
     ) -> None:
         config = self._config = runtime.config
         self._folder, self._manifest, self._metrics = RunFolder(config.out), manifest, runtime.metrics
         self._updater, self._reports, self._experience = updater, reports, experience
-        self.evaluations = Evaluations(runtime.board, self._folder.checkpoint_path("best"), runtime.metrics)
-        self._journal = Journal(self._folder, updater.model.algorithm.reports)
-        self._clock_origin = runtime.started - manifest.wall_seconds
-        self._counters = updater.counters
+        self._shelf, self._counters = shelf, updater.counters
+        self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics)
+        self._journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
+        for env_steps, row in manifest.unwritten_rows.items():
+            if env_steps <= self._counters.recorded_steps and env_steps < config.steps:  # others will be made again
+                self._journal.add(env_steps, row)
+        spent = max(manifest.wall_seconds, float(self._journal.last_row.get("wall_seconds") or 0))
+        self._clock_origin = runtime.started - spent
         self._saved_at, self._saved_counters = time.monotonic(), updater.counters.model_copy(deep=True)
         self._snapshots = 0
         self._final_deadline: float | None = None
-        summary = final_summary(self._folder, config.steps)
+        summary = final_summary(self._folder, config.steps, self._counters)
         self.finished = summary is not None and summary.eval_return is not None
         self.latest: dict[str, float] = {}
         """The last value of each column of progress.csv."""
@@ -41,7 +53,7 @@ class Recorder:
     @property
     def next_milestone(self) -> int:
         """The next step count at which something is recorded."""
-        periods = self._config.log.every, self._config.eval.every
+        periods = filter(None, (self._config.log.every, self._config.eval.every, self._config.log.snapshot_every))
         return min((self._counters.recorded_steps // period + 1) * period for period in periods)
 
     def record(self, env_steps: int, final: bool = False) -> None:
@@ -49,17 +61,26 @@ class Recorder:
         config, model = self._config, self._updater.model
         before, self._counters.recorded_steps = self._counters.recorded_steps, env_steps
         row = {"updates": self._counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
-        self._note(env_steps, row | self._experience.take_episode_means() | self._reports.take_means())
-        if final or env_steps // config.log.histograms_every > before // config.log.histograms_every:
+        self._note(env_steps, row | self._experience.take_episode_means(self._counters) | self._reports.take_means())
+
+        def passed(period: int) -> bool:
+            return env_steps // period > before // period
+
+        def checkpoint() -> Checkpoint:
+            taken = self._updater.checkpoint()
+            taken.counters.trained_steps = env_steps
+            return taken
+
+        if final or passed(config.log.histograms_every):
             self._journal.add_histograms(env_steps, self._reports.histograms())
-        if final or env_steps // config.eval.every > before // config.eval.every:
+        if (every := config.log.snapshot_every) and passed(every):
+            with self._metrics.phase("save"):
+                self._shelf.save_snapshot(env_steps // every * every, checkpoint())
+        if final or passed(config.eval.every):
             self._snapshots += 1
             version = self._manifest.incarnation, self._snapshots
-            checkpoint = self._updater.checkpoint()
-            checkpoint.counters.trained_steps = env_steps
-            self.evaluations.add(
-                Candidate(Snapshot(version=version, weights=model.dump_acting_weights(), final=final), checkpoint)
-            )
+            snapshot = Snapshot(version=version, weights=model.dump_acting_weights(), final=final)
+            self.evaluations.add(Candidate(snapshot, checkpoint()))
 
     @property
     def finishing(self) -> bool:
@@ -104,11 +125,11 @@ class Recorder:
 
     def _save(self) -> None:
         with self._metrics.phase("save"):
-            if self._counters != self._saved_counters:
-                self._updater.checkpoint().write(self._folder.checkpoint_path("latest"))
-                self._saved_counters = self._counters.model_copy(deep=True)
-            self._manifest.wall_seconds = self._wall_seconds()
+            self._manifest.wall_seconds, self._manifest.unwritten_rows = self._wall_seconds(), self._journal.waiting
             self._folder.write_manifest(self._manifest)
+            if self._counters != self._saved_counters:
+                self._shelf.save("latest", self._updater.checkpoint())
+                self._saved_counters = self._counters.model_copy(deep=True)
         self._saved_at = time.monotonic()
 
     def _finish(self, eval_return: float | None) -> None:

@@ -3,22 +3,25 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from headrace.bottleneck import find_bottleneck
 from headrace.config.identity import fingerprint
 from headrace.config.loading import check_spaces
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
+from headrace.errors import ConfigError
 from headrace.model import Model, choose_device
-from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import RunFolder
-from headrace.runtime import Runtime
+from headrace.runs.shelf import Shelf
+from headrace.runtime import Runtime, Stopped
 from headrace.services.updater.core import Updater
 from headrace.services.updater.dispatch import Dispatcher
 from headrace.services.updater.experience import Experience
+from headrace.services.updater.inheritance import inherit
 from headrace.services.updater.learners import Learners, LocalLearners
 from headrace.services.updater.recorder import Recorder
 from headrace.store.board import Board
-from headrace.store.records import Control, PolicyWeights, RunInfo, Version
+from headrace.store.records import Control, PolicyWeights, RunInfo
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +41,18 @@ class UpdaterService:
         model = Model(config, spaces, device)
         folder.check(config)
         runtime.claim(0)  # the lock does not stop an updater that has another folder
-        manifest = folder.begin(config, spaces)
-        latest = folder.checkpoint_path("latest")
-        saved = Checkpoint.read(latest) if latest.exists() else None
-        if saved:
+        shelf = Shelf(folder)
+        if saved := shelf.resume():
             log.info("resuming at step %d, update %d", saved.counters.env_steps, saved.counters.updates)
-
-        self._incarnation = manifest.incarnation
+        inherited = inherit(config, model) if not saved else {}  # before `begin`, so that a mistake leaves no run
+        self._manifest = manifest = folder.begin(config, spaces)
         self._updater = updater = Updater(config, model, manifest.schedule_steps, saved)
+        if config.init_from and not saved:
+            updater.inherit(inherited)
+            shelf.save("latest", updater.checkpoint())  # from here on, the other runs' weights are not needed
         self._dispatcher = Dispatcher(config, updater, manifest.incarnation, metrics)
         self._experience = Experience(board, config.topology.shards)
-        self._recorder = Recorder(runtime, manifest, updater, self._dispatcher.reports, self._experience)
+        self._recorder = Recorder(runtime, manifest, shelf, updater, self._dispatcher.reports, self._experience)
         runtime.on_close(self._close)
         self._learners = Learners(runtime, model, self._dispatcher, local_learners(model))
         # Short enough that samplers hear of progress before they have used up their slack.
@@ -72,6 +76,7 @@ class UpdaterService:
                 spaces=spaces,
                 schedule_steps=manifest.schedule_steps,
                 shards=config.topology.shards,
+                is_new=not counters.env_steps,
             )
         )
         self._publish()
@@ -116,9 +121,15 @@ class UpdaterService:
             return False
         shards = experience.shards
         if shards.env_steps < counters.env_steps:
+            if len(shards) < self._manifest.shards:
+                raise ConfigError(
+                    f"topology.shards: the run's steps lie in {self._manifest.shards} shards, "
+                    "and shards that do not share a disk cannot be removed"
+                )
             log.warning("replay has %d of %d steps; collecting the rest again", shards.env_steps, counters.env_steps)
         if shards.env_steps != counters.env_steps:
-            self._updater.model.preprocessor.adopt(experience.moments())
+            self._updater.adopt(experience.moments())
+        self._manifest.shards = len(shards)
         counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 
@@ -129,7 +140,7 @@ class UpdaterService:
     def _publish(self) -> None:
         updater, recorder, board = self._updater, self._recorder, self._runtime.board
         updates = updater.counters.updates
-        policy: Version = self._incarnation, updates
+        policy = self._manifest.incarnation, updates, updater.steps_in_statistics
         control = Control(
             steps=self._runtime.config.steps,
             sample_below=updater.limiter.sample_below(updates),
@@ -151,7 +162,8 @@ class UpdaterService:
 
     def _close(self) -> None:
         try:
-            if not self._recorder.finishing:
-                self._count_experience()
+            with suppress(Stopped):  # the store is down
+                if not self._recorder.finishing:
+                    self._count_experience()
         finally:
             self._recorder.close()

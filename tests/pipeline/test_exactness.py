@@ -3,15 +3,23 @@
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from support import SMALL, cli_in_background, progress, save_config, small_config, status_once
+from support import (
+    SMALL,
+    cli_in_background,
+    progress,
+    save_config,
+    small_config,
+    status_once,
+    stored_windows,
+    train_here,
+)
 
 import headrace
 from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import RunFolder
-from headrace.services.replay.ring import Ring
+from headrace.services.replay.ledger import StoredRows
 from headrace.store.board import LEASE_SECONDS
 
 SINGLE = {"mode": "single"}
@@ -24,7 +32,7 @@ def test_q_bootstraps_through_a_time_limit_but_not_a_termination(algo, terminate
     env = {"id": "tiny_envs:OneState-v0", "kwargs": {"terminate": terminate, "discrete": algo == "dqn"}}
     own = {"target_period": 1} if algo == "dqn" else {}
     settings = {"name": algo, "gamma": 0.9, "tau": 0.2, "lr": 0.01, "lr_schedule": "linear", "lr_floor": 0.0} | own
-    run = headrace.train(SMALL | {"env": env}, algo=settings, steps=2000, topology=SINGLE)
+    run = train_here(env, algo=settings, steps=2000)
     algorithm, state = headrace.load(run, "latest").model.algorithm, torch.ones(1, 1)
     q = algorithm.q(state) if algo == "dqn" else algorithm.critic(state, algorithm.greedy(state))
     assert q.flatten().tolist() == pytest.approx([value, value], rel=0.01)
@@ -32,14 +40,10 @@ def test_q_bootstraps_through_a_time_limit_but_not_a_termination(algo, terminate
 
 def stored_steps(run):
     """Every row of every shard, by the id of the env that made it."""
-    folder = RunFolder(run.path)
-    config, by_env = folder.config(), defaultdict(list)
-    for shard in range(config.topology.shards):
-        ring = Ring(folder.shard_path(shard), folder.manifest().spaces.layout, config.shard_capacity(shard))
-        assert ring.size, "a shard was left unused"
-        window = ring.windows(np.arange(ring.size), n_step=8)
-        for index, observation in enumerate(window["observation"]):
-            by_env[int(observation[0])].append({name: column[index] for name, column in window.items()})
+    folder, by_env = RunFolder(run.path), defaultdict(list)
+    assert all(StoredRows.of(folder.shard_path(shard)) for shard in range(folder.config().topology.shards))
+    for row in stored_windows(run, n_step=8):
+        by_env[int(row["observation"][0])].append(row)
     return by_env
 
 
@@ -100,8 +104,8 @@ def test_every_step_is_stored_once_and_updates_keep_their_ratio(tmp_path, kwargs
 
 def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
     def files(out, seed):
-        run = headrace.train(
-            SMALL | {"env": "Pendulum-v1"},
+        run = train_here(
+            "Pendulum-v1",
             steps=600,
             seed=seed,
             out=out,
@@ -111,7 +115,7 @@ def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
             preprocess={"observation": "normalize", "reward": "normalize"},
             eval={"every": 250},
         )
-        paths = [*run.path.glob("checkpoints/*"), *run.path.glob("replay/*/*/*")]
+        paths = [*run.path.glob("checkpoints/[bl]*"), *run.path.glob("replay/*/*/*")]
         curves = [row | {"wall_seconds": 0} for row in progress(run)]
         return {path.relative_to(run.path): path.read_bytes() for path in paths if path.name != "senders.npy"}, curves
 
@@ -121,10 +125,40 @@ def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
     assert first[0][latest] != other[0][latest]
 
 
+@pytest.mark.parametrize(
+    ("train", "settings"),
+    [
+        (lambda env, **settings: headrace.train(SMALL | {"env": env}, **settings), {}),
+        (train_here, {"replay": {"prioritized": True}, "algo": {"n_step": 3}, "topology": SINGLE | {"shards": 3}}),
+        (
+            train_here,
+            {
+                "algo": {"name": "td3", "exploration": {"kind": "ou"}, "lr_schedule": "linear"},
+                "preprocess": {"observation": "normalize", "reward": "normalize"},
+                "replay": {"updates_per_step": 0.07, "capacity": 250},
+                "sampler": {"envs": 2, "chunk": 12, "weights_every": 40},
+                "topology": SINGLE | {"samplers": 2, "learners": 2, "shards": 2},
+            },
+        ),
+        (train_here, {"env": {"id": "tiny_envs:Lottery-v0", "max_episode_steps": 75}, "algo": "dqn"}),
+    ],
+    ids=["sac", "prioritized", "everything", "dqn"],
+)
+def test_in_single_mode_a_restart_at_an_episodes_end_changes_no_bit(train, settings):
+    def weights_after(*stops):
+        env = {"id": "Pendulum-v1", "max_episode_steps": 75}
+        for steps in stops:
+            run = train(**{"env": env, "topology": SINGLE} | settings, steps=steps, schedule_steps=600, out=f"{stops}")
+        saved = Checkpoint.read(run.path / "checkpoints/latest.safetensors")
+        return saved.counters.updates, {name: array.tobytes() for name, array in saved.arrays.items()}
+
+    assert weights_after(300, 600) == weights_after(600)
+
+
 def test_single_mode_goes_on_after_an_evaluation_that_outlasts_a_lease():
     env = {"id": "tiny_envs:Endless-v0", "kwargs": {"seconds": 0.01}}
     evaluation = {"every": 150, "episodes": 1, "max_episode_steps": int(100 * LEASE_SECONDS) + 20, "final_wait": 0.001}
-    run = headrace.train(SMALL | {"env": env}, steps=250, topology=SINGLE | {"shards": 2}, eval=evaluation)
+    run = train_here(env, steps=250, topology={"shards": 2}, eval=evaluation)
     assert run.summary["updates"] == 150
 
 

@@ -5,7 +5,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import SMALL, cli
+from support import SMALL, cli, train_here
 
 import headrace
 
@@ -47,7 +47,7 @@ def test_control_it_does_not_learn_without_a_learning_rate():
 
 
 def test_the_eval_command_scores_either_checkpoint_repeatably():
-    run = headrace.train(SMALL | {"env": "Pendulum-v1"}, steps=150, topology={"mode": "single"})
+    run = train_here("Pendulum-v1", steps=150)
     best, latest = (
         json.loads(cli("eval", run.path, "--episodes", 4, "--json", *more).stdout)
         for more in ([], ["--checkpoint", "latest"])

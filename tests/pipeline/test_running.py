@@ -73,7 +73,7 @@ def test_a_plain_script_trains_once_without_loading_torch_and_fills_the_folder()
     assert {"env_steps", "updates", "wall_seconds", "eval_return"} <= json.loads(
         (run / "summary.json").read_text()
     ).keys()
-    assert sorted(path.stem for path in (run / "checkpoints").iterdir()) == ["best", "latest"]
+    assert {path.stem for path in (run / "checkpoints").iterdir()} - {"previous"} == {"best", "latest"}
     rows = progress(run)
     assert [row["env_steps"] for row in rows] == [100, 200, 300, 400, 500]
     assert (rows[-1]["episodes"], rows[0]["episode_length"], rows[-1]["eval_length"]) == (100, 5, 5)
@@ -148,26 +148,6 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_command_resumes_and_ext
     refused = cli("train", config, "--steps", FOREVER, "--set", "algo.hidden=[8]")
     assert refused.returncode == 2 and "algo.hidden" in refused.stderr
     assert contents() == finished
-
-
-def test_services_end_when_their_supervisor_is_killed(tmp_path):
-    config = save_config(tmp_path / "config.yaml", small_config("tiny_envs:WithSimulator-v0", steps=FOREVER, out="run"))
-    with cli_in_background("train", config) as training:
-        status_once("run", lambda status: status.updates)
-        family = psutil.Process(training.pid).children(recursive=True)
-        training.kill()
-        wait_until(lambda: not any(map(is_alive, family)), seconds=30)
-    assert headrace.load("run", "latest").env_steps > 100
-
-
-@pytest.mark.parametrize(
-    ("fault", "cause"), [("raise", "ZeroDivisionError: the simulator broke"), ("exit", "exit code 7")]
-)
-def test_a_failing_env_ends_the_run_with_its_cause_once(tmp_path, fault, cause):
-    env = {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": fault}}
-    result = cli("train", save_config(tmp_path / "config.yaml", small_config(env, topology={"samplers": 2})))
-    assert result.returncode == 1
-    assert result.stderr.count(cause) == 1
 
 
 def test_a_run_that_failed_before_its_first_step_does_not_block_the_corrected_one():

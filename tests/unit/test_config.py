@@ -9,7 +9,7 @@ from headrace import ConfigError
 from headrace.config.algorithms import ALGORITHMS
 from headrace.config.identity import check_resumable, fingerprint, flatten
 from headrace.config.loading import load_config, parse_override
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
 from headrace.runs.folder import RunFolder
 
 
@@ -132,7 +132,9 @@ def test_what_gives_stored_data_its_meaning_cannot_change(change):
 
 
 def test_rates_steps_and_placement_can_change():
-    changed = pendulum("algo.lr=0.1", "steps=5", "topology={mode: async, samplers: 3, learners: 2}", "device=cpu")
+    changed = pendulum(
+        "algo.lr=0.1", "steps=5", "topology={mode: async, samplers: 3, learners: 2}", "replay.capacity=5000"
+    )
     check_resumable(pendulum(), changed)
     assert fingerprint(changed) == fingerprint(pendulum())
 

@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 from support import progress, small_config
 
-from headrace import ConfigError
 from headrace.metrics import Metrics
-from headrace.runs.checkpoints import Checkpoint, Counters, read_counters
+from headrace.runs.checkpoints import Checkpoint, Counters
 from headrace.runs.disk import replacing
 from headrace.runs.folder import RunFolder
+from headrace.runs.shelf import Shelf
 from headrace.services.updater.evaluations import Candidate, Evaluations
 from headrace.services.updater.journal import Journal
 from headrace.store.board import Board
@@ -37,15 +37,15 @@ def score_next(board, evaluations, mean_return=0.0):
 
 def test_the_best_checkpoint_is_the_snapshot_that_was_scored_and_survives_a_restart(board, tmp_path):
     for step, mean_return in ((1, -5), (2, -1), (3, -3)):
-        evaluations = Evaluations(board, tmp_path / "best", Metrics("updater"))
+        evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"))
         evaluations.add(candidate(step))
         evaluations.add(candidate(100))
         score_next(board, evaluations, mean_return)
-    assert read_counters(tmp_path / "best") == Counters(trained_steps=2, eval_return=-1)
+    assert Shelf(RunFolder(tmp_path)).read("best").checkpoint.counters == Counters(trained_steps=2, eval_return=-1)
 
 
 def test_an_evaluator_that_falls_behind_skips_snapshots_but_never_the_last(board, tmp_path):
-    evaluations = Evaluations(board, tmp_path / "best", Metrics("updater"))
+    evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"))
     for step in range(1, 10):
         evaluations.add(candidate(step))
     scored = [score_next(board, evaluations)]
@@ -56,14 +56,16 @@ def test_an_evaluator_that_falls_behind_skips_snapshots_but_never_the_last(board
 
 
 def test_a_row_waits_for_its_score_and_no_step_is_written_twice(tmp_path):
-    with closing(Journal(RunFolder(tmp_path), ())) as journal:
+    with closing(Journal(RunFolder(tmp_path), (), 1)) as journal:
         for step in (10, 20, 30):
             journal.add(step, {"updates": step})
         journal.write(held={20})
         assert progress(tmp_path) == [{"env_steps": 10, "updates": 10}]
         journal.add(20, {"eval_return": 1.5})
         journal.write()
-    with closing(Journal(RunFolder(tmp_path), ())) as journal:
+    with (tmp_path / "progress.csv").open("a") as file:
+        file.write("40,4")  # as a full disk would leave it
+    with closing(Journal(RunFolder(tmp_path), (), 2)) as journal:
         for step in (30, 40):
             journal.add(step, {"updates": step})
         journal.write()
@@ -77,9 +79,3 @@ def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path):
         partial.write_text("ne")
         raise OSError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    (tmp_path / "latest").write_bytes(b"not a checkpoint")
-    with pytest.raises(ConfigError, match="latest is damaged"):
-        Checkpoint.read(tmp_path / "latest")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import chunk, small_config
 
 from headrace.algorithms.losses import n_step_return
-from headrace.envs.making import probe_spaces
+from headrace.envs.drivers import probe_spaces
 from headrace.launcher.in_process import DirectLink
 from headrace.moments import Moments
 from headrace.services.learner.prefetch import Prefetcher

@@ -34,7 +34,7 @@ def test_every_sample_carries_the_runs_name_as_text(service):
 
 
 def test_a_store_that_lost_everything_gets_it_back(service):
-    policy = PolicyWeights(version=(1, 2), weights=b"w")
+    policy = PolicyWeights(version=(1, 2, 0), weights=b"w")
     service.board.publish(policy)
     service.board.store.clear()
     wait_until(lambda: service.board.read(PolicyWeights) == policy and service.board.service("sampler", 0))

@@ -4,24 +4,23 @@ from gymnasium.spaces import Box, Discrete
 from support import small_config
 
 from headrace.config.algorithms import EpsilonSettings, NoiseSettings
-from headrace.envs.making import make_envs
 from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError, RunFailed
 from headrace.evaluation import DEFAULT_CAP, Evaluator
 from headrace.metrics import Metrics
+from headrace.services.replay.ring import Ring
 from headrace.services.sampler.core import Sampler
 from headrace.services.sampler.exploration import make_exploration
 from headrace.spaces import Space, Spaces
 
 
-def sampler_for(config, index=0, env_steps=0):
-    envs = EnvBatch(make_envs(config.env, config.sampler.envs), config.env.id)
-    return Sampler(config, envs, index, env_steps, 1000, Metrics("sampler"))
+def sampler_for(config, index=0):
+    return Sampler(config, EnvBatch(config.env, config.sampler.envs), index, 0, 1000, Metrics("sampler"))
 
 
 def collect(sampler, steps, env_steps=0):
     for _ in range(steps):
-        sampler.step(env_steps)
+        sampler.step(env_steps + sampler.chunks.rows)
     return sampler.chunks.take()
 
 
@@ -57,16 +56,20 @@ def test_epsilon_falls_to_its_floor_on_the_runs_step_count():
 
 
 def test_actions_are_uniform_during_warm_up_and_the_policys_after():
-    sampler = sampler_for(small_config(algo={"name": "td3", "exploration": {"kind": "none"}}, sampler={"envs": 4}))
-    assert collect(sampler, 500, env_steps=99)[0]["action"].std() == pytest.approx(3**-0.5, rel=0.05)
-    rows = collect(sampler, 5, env_steps=100)[0]
+    sampler = sampler_for(
+        small_config(
+            algo={"name": "td3", "exploration": {"kind": "none"}}, sampler={"envs": 4}, replay={"warmup": 2000}
+        )
+    )
+    assert collect(sampler, 500)[0]["action"].std() == pytest.approx(3**-0.5, rel=0.05)
+    rows = collect(sampler, 5, env_steps=2000)[0]
     assert np.allclose(rows["action"], sampler.model.act(rows["observation"]), atol=1e-6)
 
 
 def test_no_two_envs_share_a_stream_across_seeds_samplers_and_restarts():
     starts, actions = [], []
     for seed, index, env_steps in np.ndindex(2, 3, 2):
-        rows = collect(sampler_for(small_config("Pendulum-v1", seed=seed, sampler={"envs": 3}), index, env_steps), 1)[0]
+        rows = collect(sampler_for(small_config("Pendulum-v1", seed=seed, sampler={"envs": 3}), index), 1, env_steps)[0]
         starts += rows["observation"][:, 2].tolist()
         actions += rows["action"][:, 0].tolist()
     assert len(set(starts)) == len(set(actions)) == 36
@@ -90,10 +93,47 @@ def test_one_env_fills_every_shard_with_whole_episodes():
     }
 
 
-@pytest.mark.parametrize("field", ["observation", "reward"])
-def test_a_value_that_is_not_finite_is_named_before_it_is_recorded(field):
-    with pytest.raises(RunFailed, match=f"Faulty-v0: .* {field}"):
-        collect(sampler_for(small_config({"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": field}})), 30)
+def faulty(fault, at=5, marker=None, **settings):
+    kwargs = {"fault": fault, "at": at, "marker": marker}
+    return small_config({"id": "tiny_envs:Faulty-v0", "kwargs": kwargs}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raise", "ZeroDivisionError: the simulator broke"),
+        ("observation", "an observation is NaN"),
+        ("reward", "a reward"),
+    ],
+)
+def test_a_fault_costs_its_episode_and_is_shown_once(tmp_path, caplog, fault, cause):
+    """Each env fails at its 5th step, in its second episode."""
+    sampler = sampler_for(faulty(fault, sampler={"envs": 2}))
+    ring = Ring(tmp_path, sampler.model.spaces.layout, 100)
+    for sequence in range(1, 6):
+        ring.append(collect(sampler, 3)[0], 1, sequence)
+    window = ring.windows(np.arange(ring.size), n_step=9)
+    assert sorted(window["length"]) == sorted([3, 2, 1, 1] * 3 * 2), "no window runs on into the next episode"
+    assert all(np.isfinite(column).all() for column in window.values())
+    assert caplog.text.count(cause) == 1 and "Faulty-v0" in caplog.text
+
+
+def test_one_envs_fault_leaves_the_others_episodes_whole():
+    sampler = sampler_for(faulty("raise", marker="only once", sampler={"envs": 2}, at=2))
+    rows = collect(sampler, 3)[0]
+    assert (rows["env"].tolist(), rows["episode_length"].tolist()) == ([0, 1, 1, 2, 1], [3])
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("raise", "the simulator broke"), ("reward", "a reward is NaN")])
+def test_an_env_that_never_finishes_an_episode_ends_the_run(caplog, fault, cause):
+    with pytest.raises(RunFailed, match=f"(?s)Faulty-v0 failed 10 times.*{cause}"):
+        collect(sampler_for(faulty(fault, at=3)), 30)
+    assert not caplog.text
+
+
+def test_evaluation_plays_another_episode_in_a_failed_ones_place():
+    config = faulty("raise")
+    assert Evaluator(config, sampler_for(config).model).play(4, "any").returns.tolist() == [3, 3, 3, 3]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +155,7 @@ def test_a_usual_mistake_in_an_env_is_named(fault, message):
 @pytest.mark.parametrize("observation", [4, 7])
 def test_a_discrete_observation_outside_its_space_is_refused(observation):
     with pytest.raises(ValueError, match="outside Discrete"):
-        Spaces.of(Discrete(2, start=5), Discrete(2)).from_env([5, observation])
+        Spaces.of(Discrete(2, start=5), Discrete(2)).from_env([5, observation], 2)
 
 
 def test_actions_reach_the_envs_bounds_and_never_pass_them():

@@ -62,7 +62,7 @@ def test_a_new_updater_forgets_the_totals_of_shards_that_are_not_running(connect
 
 
 def test_runs_do_not_see_or_clear_each_others_records(connect):
-    ours, theirs, policy = connect("runs/ours"), connect("runs/*"), PolicyWeights(version=(1, 2), weights=b"\x80")
+    ours, theirs, policy = connect("runs/ours"), connect("runs/*"), PolicyWeights(version=(1, 2, 0), weights=b"\x80")
     ours.publish(policy)
     assert theirs.read(PolicyWeights) is None
     theirs.store.clear()

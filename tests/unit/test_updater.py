@@ -179,7 +179,7 @@ def test_a_saved_updater_goes_on_exactly_as_the_original(tmp_path):
     rig = Rig(algo="td3")
     for scale in (1, -2, 3):
         rig.update(scale)
-    rig.updater.checkpoint().write(tmp_path / "saved")
+    (tmp_path / "saved").write_bytes(rig.updater.checkpoint().to_bytes())
     resumed = Updater(rig.config, small_model(rig.config), 1000, Checkpoint.read(tmp_path / "saved"))
     gradient = torch.linspace(-1, 1, rig.model.trainable_size)
     for updater in (rig.updater, resumed):

@@ -10,12 +10,14 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as np_st
-from support import dropped, small_config
+from support import chunk, dropped, small_config
 from tap import Tap
 from zmq.utils.monitor import recv_monitor_message
 
 from headrace import ConfigError
+from headrace.envs.drivers import probe_spaces
 from headrace.runtime import Pulse, Runtime, Stopped
+from headrace.services.replay.core import Shard
 from headrace.wire.codec import Codec
 from headrace.wire.keys import Keys
 from headrace.wire.links import SocketLink
@@ -136,6 +138,27 @@ def test_an_unanswered_request_goes_to_the_servers_successor(runtime):
     with ThreadPoolExecutor() as pool:
         pool.submit(echo_once, successor)
         np.testing.assert_equal(link.receive(arrays_of), MESSAGE.arrays)
+
+
+@pytest.mark.parametrize("lost", ["request", "reply"])
+def test_a_link_that_silently_loses_packets_is_replaced_and_the_chunk_is_stored_once(runtime, monkeypatch, lost):
+    monkeypatch.setattr("headrace.wire.links.RESEND_SECONDS", 0.1)
+    host, link = runtime("replay", network=TCP), SocketLink(runtime("sampler"), "replay", 0)
+    server, shard = start_server(host), Shard(host.config, probe_spaces(host.config.env), Path(), 100)
+    with closing(Tap(int(address_of(host).rpartition(":")[2]))) as tap, ThreadPoolExecutor() as pool:
+        host.update_presence(address=f"tcp://127.0.0.1:{tap.port}")
+        tap.losing = lost == "request"
+
+        def add(client, request):
+            tap.losing |= shard.add(request) and lost == "reply"
+            server.reply(client, Message(Added()))
+
+        link.send(Message(MESSAGE.body, chunk([1, 2, 3])))
+        answered = pool.submit(link.receive, lambda reply: reply.body_as(Added))
+        while not answered.done():
+            tap.losing &= not tap.losses
+            server.serve(add, "test", 10)
+        assert answered.result() and tap.losses and shard.state().env_steps == 3
 
 
 def test_a_client_counts_a_bad_reply_and_takes_the_next(runtime):

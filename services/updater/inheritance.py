@@ -1,0 +1,51 @@
+"""`init_from`: a new run's first weights, from the checkpoints of other runs."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from headrace.config.schema import Config, Source
+from headrace.errors import ConfigError
+from headrace.model import Model
+from headrace.runs.checkpoints import Checkpoint, section
+from headrace.runs.folder import RunFolder
+from headrace.runs.shelf import Shelf
+from headrace.spaces import Columns
+
+
+def inherit(config: Config, model: Model) -> Columns:
+    """Loads the weights, and returns the statistics that they were trained under. A later source wins."""
+    moments: Columns = {}
+    for source in config.init_from:
+        try:
+            checkpoint = _read(source, config, model)
+            for name in source.groups_among(model.groups):
+                _load_group(model, name, checkpoint)
+        except ConfigError as error:
+            raise ConfigError(f"init_from: {source.run}: {error}") from None
+        moments = section(checkpoint.arrays, "moments/")
+    return moments
+
+
+def _read(source: Source, config: Config, model: Model) -> Checkpoint:
+    folder = RunFolder.existing(Path(source.run))
+    if folder.manifest().spaces != model.spaces:
+        raise ConfigError("its env has other spaces")
+    if folder.config().preprocess != config.preprocess:
+        raise ConfigError("its preprocess settings differ, and its weights depend on them")
+    return Shelf(folder).find(source.checkpoint).checkpoint
+
+
+def _load_group(model: Model, name: str, checkpoint: Checkpoint) -> None:
+    names = {parameter: key for key, parameter in model.named_parameters()}
+    saved, group = section(checkpoint.arrays, "model/"), model.groups[name]
+    prefix = next(key for key, module in model.named_modules() if module is group.network) + "."
+    ours = {names[parameter]: tuple(parameter.shape) for parameter in group.network.parameters()}
+    if {key: array.shape for key, array in saved.items() if key.startswith(prefix)} != ours:
+        raise ConfigError(f"it has no {name} of this network's shape; match algo, or leave {name} out of groups")
+    target: nn.Module = group.target or group.network
+    for parameter, follower in zip(group.network.parameters(), target.parameters(), strict=True):
+        values = saved[names[parameter]]
+        follower.data.copy_(torch.from_numpy(saved.get(names[follower], values)))
+        parameter.data.copy_(torch.from_numpy(values))
