@@ -22,9 +22,9 @@ RUN pip install -r requirements.txt
 COPY README.md ./
 COPY services services
 COPY headrace headrace
-RUN pip install --no-deps . \
+RUN pip install --no-deps . && pip check \
     && useradd --uid 10001 --home-dir /tmp headrace \
-    && install -d -o headrace -g headrace /app/runs /secret
+    && install -d -o headrace -g headrace /app/runs /secret /config
 
 WORKDIR /app
 COPY --chown=10001:10001 configs configs

@@ -3,13 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test lint dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning
+.PHONY: train test lint docs dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
 
 test: .venv/has-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not timed"
+	$(BIN)/pytest -m timed
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -17,6 +18,9 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/mypy monitoring/dashboard.py
 	$(BIN)/lint-imports
+
+docs: .venv/has-headrace
+	$(BIN)/python docs/reference.py
 
 dashboard: .venv/has-dev
 	$(BIN)/python monitoring/dashboard.py

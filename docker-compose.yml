@@ -24,6 +24,7 @@ x-config-mount: &config
   source: ${HEADRACE_CONFIG:-./configs/pendulum-sac.yaml}
   target: /config/${HEADRACE_CONFIG:-pendulum-sac.yaml}
   read_only: true
+  bind: {create_host_path: false}
 x-needs-secret: &needs-secret
   secret: {condition: service_completed_successfully}
 

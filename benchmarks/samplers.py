@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -42,8 +42,9 @@ def training(*settings):
 def rates(samplers):
     """With the limiter off, so that the learner competes for the cores."""
     settings = "replay.updates_per_step=null", "replay.warmup=200", f"topology.samplers={samplers}", "steps=1e9"
-    with training(*settings) as (folder, _):
+    with training(*settings) as (folder, process):
         while not (folder.config_path.exists() and read_status(folder.config()).updates > 2000):
+            assert process.poll() is None, "training failed"
             time.sleep(1)
         before, started = read_status(folder.config()), time.monotonic()
         time.sleep(MEASURED_SECONDS)
@@ -53,24 +54,25 @@ def rates(samplers):
 
 
 def score(run):
-    policy, env, total = headrace.load(run, "latest"), gym.make("Pendulum-v1"), 0.0
-    for seed in range(EPISODES):
-        observation, ended = env.reset(seed=seed)[0], False
-        while not ended:
-            observation, reward, _, ended, _ = env.step(policy.predict(observation))
-            total += reward
-    return total / EPISODES
+    policy = headrace.load(run, "latest")
+    envs, total = gym.make_vec("Pendulum-v1", EPISODES), 0.0
+    observations = envs.reset(seed=0)[0]
+    for _ in range(200):
+        observations, rewards, *_ = envs.step([policy.predict(observation) for observation in observations])
+        total += rewards.mean()
+    return total
 
 
 def seconds_to_target(seed, settings):
-    """Start-up included. It copies the run once a second, and scores the copies afterwards."""
+    """Start-up included. It copies the run once a second, and scores the copies only after it has stopped."""
     started, copies = time.monotonic(), {}
     with tempfile.TemporaryDirectory() as kept:
         with training(f"seed={seed}", "log.checkpoint_seconds=0.5", *settings) as (folder, process):
             while process.poll() is None:
                 time.sleep(1)
                 copy = copies[time.monotonic() - started] = Path(kept, str(len(copies)))
-                shutil.copytree(folder.path, copy, ignore=shutil.ignore_patterns(".*", "replay", "tensorboard"))
+                with suppress(shutil.Error):  # a checkpoint was just being replaced
+                    shutil.copytree(folder.path, copy, ignore=shutil.ignore_patterns(".*", "replay", "tensorboard"))
         saved = {seconds: copy for seconds, copy in copies.items() if any(copy.glob("checkpoints/latest*"))}
         return next((seconds for seconds, copy in saved.items() if score(copy) >= TARGET), float("inf"))
 

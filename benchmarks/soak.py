@@ -96,7 +96,9 @@ def memory(minutes):
 
     def sizes():
         services = status_once("run", bool).services
-        return {service.role: psutil.Process(service.pid).memory_info().rss for service in services}
+        return {
+            f"{service.role} {service.index}": psutil.Process(service.pid).memory_info().rss for service in services
+        }
 
     with training(settings | {"topology": {"learners": 2}}) as supervisor:
         status_once("run", lambda status: status.replay_size == 20_000)

@@ -1,14 +1,13 @@
 """An algorithm and its preprocessing, with all their parameters in one flat buffer."""
 
-import pkgutil
-
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from headrace.algorithms.base import Algorithm
 from headrace.config.schema import Config
 from headrace.errors import ConfigError
+from headrace.imports import import_object
 from headrace.preprocessing import Preprocessor
 from headrace.seeds import derived_seed
 from headrace.spaces import Array, Columns, Spaces
@@ -34,14 +33,25 @@ class Model(nn.Module):
     def __init__(self, config: Config, spaces: Spaces, device: torch.device = CPU) -> None:
         super().__init__()
         self.spaces = spaces
-        self.preprocessor = Preprocessor(config.preprocess, spaces.observation)
+        self.preprocessor = Preprocessor(config.preprocess, spaces.observations)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
-            self.algorithm: Algorithm = pkgutil.resolve_name(config.algo.implementation)(config.algo, spaces)
+            self.algorithm: Algorithm = import_object(config.algo.import_path, "algo")(config.algo, spaces)
         acting, groups = self.algorithm.acting_group, self.algorithm.groups()
         self.groups = {acting: groups[acting]} | groups
 
         self.to(device)
+        placed = [
+            self.preprocessor,
+            *(g.network for g in groups.values()),
+            *(g.target for g in groups.values() if g.target),
+        ]
+        if sorted(id(parameter) for module in placed for parameter in module.parameters()) != sorted(
+            map(id, self.parameters())
+        ):
+            raise ConfigError(
+                f"algo: each parameter of {config.algo.name} must be in just one group's network or target"
+            )
         self.weights = torch.zeros(sum(parameter.numel() for parameter in self.parameters()), device=device)
         self._placed = 0
         self._place(self.preprocessor)
@@ -78,6 +88,6 @@ class Model(nn.Module):
     def act(self, observations: Array, random: np.random.Generator | None = None) -> Array:
         """Actions for a batch of stored observations: greedy, or sampled with `random`."""
         with torch.inference_mode():
-            inputs: Tensor = self.preprocessor.observations(torch.from_numpy(observations))
+            inputs = self.preprocessor.observations(torch.from_numpy(self.spaces.observations.values(observations)))
             actions = self.algorithm.greedy(inputs) if random is None else self.algorithm.sample(inputs, random)
             return actions.numpy()

@@ -8,6 +8,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from headrace.config.algorithms import AlgoSettings
+from headrace.encoders import make_encoder
+from headrace.spaces import Spaces
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
@@ -23,42 +27,58 @@ class InnerLinear(nn.Linear):
 
 
 class Mlp(nn.Module):
-    def __init__(self, inputs: int, hidden: list[int], outputs: int) -> None:
+    def __init__(self, settings: AlgoSettings, inputs: int, outputs: int) -> None:
         super().__init__()
+        hidden = settings.hidden
         self.layers = nn.ModuleList(
             (InnerLinear if 0 < index < len(hidden) else nn.Linear)(*sizes)
             for index, sizes in enumerate(pairwise([inputs, *hidden, outputs]))
         )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in hidden) if settings.layer_norm else None
+        self._activation = getattr(nn.functional, settings.activation)
 
     def forward(self, values: Tensor) -> Tensor:
         *hidden, last = self.layers
-        for layer in hidden:
-            values = layer(values).relu()
+        for index, layer in enumerate(hidden):
+            values = self._activation(layer(values) if self.norms is None else self.norms[index](layer(values)))
         return last(values)
 
 
-class Critics(nn.Module):
-    """Independent estimates of Q(s, a)."""
+class Network(Mlp):
+    """From an observation, through an encoder of its own, to `outputs` numbers."""
 
-    def __init__(self, observations: int, actions: int, hidden: list[int], count: int) -> None:
+    def __init__(self, settings: AlgoSettings, spaces: Spaces, outputs: int) -> None:
+        encoder = make_encoder(settings, spaces.observation)
+        super().__init__(settings, encoder.width, outputs)
+        self.encoder = encoder
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(self.encoder(values))
+
+
+class Critics(nn.Module):
+    """Estimates of Q(s, a), independent but for their encoder."""
+
+    def __init__(self, settings: AlgoSettings, spaces: Spaces, count: int) -> None:
         super().__init__()
-        self.members = nn.ModuleList(Mlp(observations + actions, hidden, 1) for _ in range(count))
+        self.encoder = make_encoder(settings, spaces.observation)
+        self.members = nn.ModuleList(Mlp(settings, self.encoder.width + spaces.action.width, 1) for _ in range(count))
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """One column per critic."""
-        inputs = torch.cat([observation, action], dim=1)
+        inputs = torch.cat([self.encoder(observation), action], dim=1)
         return torch.cat([member(inputs) for member in self.members], dim=1)
 
     def first(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.members[0](torch.cat([observation, action], dim=1)).squeeze(1)
+        return self.members[0](torch.cat([self.encoder(observation), action], dim=1)).squeeze(1)
 
 
 class SquashedGaussianPolicy(nn.Module):
     LOG_STD_RANGE = (-20.0, 2.0)
 
-    def __init__(self, observations: int, hidden: list[int], actions: int) -> None:
+    def __init__(self, settings: AlgoSettings, spaces: Spaces) -> None:
         super().__init__()
-        self.body = Mlp(observations, hidden, 2 * actions)
+        self.body = Network(settings, spaces, 2 * spaces.action.width)
 
     def forward(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action that standard normal `noise` stands for, and its log-probability."""
@@ -83,10 +103,10 @@ class SquashedGaussianPolicy(nn.Module):
 class QNetwork(nn.Module):
     """Q(s, ·) for discrete actions. Dueling (Wang et al. 2016) adds a state value to centred advantages."""
 
-    def __init__(self, observations: int, hidden: list[int], actions: int, dueling: bool) -> None:
+    def __init__(self, settings: AlgoSettings, spaces: Spaces, dueling: bool) -> None:
         super().__init__()
         self.dueling = dueling
-        self.body = Mlp(observations, hidden, actions + dueling)
+        self.body = Network(settings, spaces, spaces.action.width + dueling)
 
     def forward(self, observation: Tensor) -> Tensor:
         outputs = self.body(observation)

@@ -2,9 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from headrace.model import Model
 from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
@@ -23,11 +20,8 @@ class Policy:
         model.restore(saved.arrays)
         return cls(model, name, saved.counters.trained_steps)
 
-    def predict(self, observation: ArrayLike) -> Any:
+    def predict(self, observation: Any) -> Any:
         """One observation, as the env gives it, to one greedy action that `env.step` accepts."""
         spaces = self.model.spaces
-        space, values = spaces.observation, np.asarray(observation)
-        if values.shape != space.shape:
-            raise ValueError(f"predict takes one observation of shape {space.shape}, not {values.shape}")
-        action = spaces.to_env(self.model.act(spaces.from_env(values, count=1)))
+        action = spaces.to_env(self.model.act(spaces.observations.pack(observation)))
         return int(action[0]) if spaces.action.discrete else action[0, ...]

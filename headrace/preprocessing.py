@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from headrace.config.schema import PreprocessSettings
 from headrace.moments import Moments
-from headrace.spaces import Space
+from headrace.spaces import Observations
 
 CLIP = 10.0
 EPSILON = 1e-8
@@ -15,26 +15,30 @@ EPSILON = 1e-8
 class Preprocessor(nn.Module):
     """Its statistics are untrained parameters, so they travel and are saved with the weights."""
 
-    def __init__(self, settings: PreprocessSettings, observation: Space) -> None:
+    def __init__(self, settings: PreprocessSettings, observations: Observations) -> None:
         super().__init__()
         self.settings = settings
-        self.classes = observation.n
-        scale = torch.ones(observation.width) * torch.tensor(settings.observation_scale)
-        self.observation_mean = nn.Parameter(torch.zeros(observation.width), requires_grad=False)
+        self._numbers, self._pixels, classes = observations.numbers, observations.pixels, observations.classes
+        self._indices = len(classes)
+        scale = torch.ones(self._numbers) * torch.tensor(settings.observation_scale)
+        self.observation_mean = nn.Parameter(torch.zeros(self._numbers), requires_grad=False)
         self.observation_scale = nn.Parameter(scale, requires_grad=False)
         self.reward_scale = nn.Parameter(torch.tensor([settings.reward_scale]), requires_grad=False)
+        # For each one-hot input: which index it looks at, and for which class.
+        self.index_of_input = nn.Buffer(torch.from_numpy(np.repeat(np.arange(len(classes)), classes)))
+        self.class_of_input = nn.Buffer(torch.tensor([n for count in classes for n in range(count)]))
 
-    def observations(self, raw: Tensor) -> Tensor:
-        if self.classes:  # not `one_hot`, whose check of the values cannot be traced
-            raw = raw.unsqueeze(1) == torch.arange(self.classes, device=raw.device)
-        values = raw.float()
-        match self.settings.observation:
-            case "none":
-                return values
-            case "scale":
-                return values * self.observation_scale
-            case "normalize":
-                return ((values - self.observation_mean) * self.observation_scale).clamp(-CLIP, CLIP)
+    def observations(self, values: Tensor) -> Tensor:
+        """From one column per value to scaled numbers, then one-hot classes, then pixels from 0 to 1."""
+        if not self._indices and not self._pixels:
+            return self._scaled(values.float())
+        numbers, indices, pixels = values.float().split([self._numbers, self._indices, self._pixels], dim=1)
+        parts = [self._scaled(numbers)] if self._numbers else []
+        if self._indices:  # not `one_hot`, whose check of the values cannot be traced
+            parts.append((indices.index_select(1, self.index_of_input) == self.class_of_input).float())
+        if self._pixels:
+            parts.append(pixels / 255)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def rewards(self, raw: Tensor) -> Tensor:
         match self.settings.reward:
@@ -48,10 +52,20 @@ class Preprocessor(nn.Module):
     def adopt(self, moments: dict[str, Moments]) -> None:
         """Takes the moments of `observation` and of `discounted_return`, where they are tracked."""
         if observation := moments.get("observation"):
-            self.observation_mean.copy_(torch.tensor(observation.mean))
-            self.observation_scale.copy_(_inverse_deviation(observation))
+            frames = self._numbers // len(observation.mean)  # those of a stack share their statistics
+            self.observation_mean.copy_(torch.tensor(observation.mean).repeat(frames))
+            self.observation_scale.copy_(_inverse_deviation(observation).repeat(frames))
         if discounted_return := moments.get("discounted_return"):
             self.reward_scale.copy_(_inverse_deviation(discounted_return))
+
+    def _scaled(self, numbers: Tensor) -> Tensor:
+        match self.settings.observation:
+            case "none":
+                return numbers
+            case "scale":
+                return numbers * self.observation_scale
+            case "normalize":
+                return ((numbers - self.observation_mean) * self.observation_scale).clamp(-CLIP, CLIP)
 
 
 def _inverse_deviation(moments: Moments) -> Tensor:

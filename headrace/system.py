@@ -37,6 +37,10 @@ def cpu_quotas(root: Path, membership: str) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def claim_disk_space(path: Path, size: int) -> None:
     """For the first `size` bytes of a sparse file. Raises OSError if the disk has no room."""
     if sys.platform == "linux":

@@ -102,7 +102,9 @@ def build() -> dashboard.Dashboard:
         ],
     }
     runs = dashboard.QueryVariable("run").label("Run").datasource(SOURCE)
-    runs.query("label_values(headrace_service_info, run)").refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+    # The runs that were live at the end of the time range.
+    runs.query("query_result(count by (run) (headrace_service_info))").regex('/run="(.*)"/')
+    runs.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
     board = dashboard.Dashboard("Headrace").uid("headrace").refresh("5s").time("now-15m", "now").with_variable(runs)
     board.tooltip(models.DashboardCursorSync.CROSSHAIR)
     ids = itertools.count(1)

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -16,6 +17,10 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield
+    for path in tmp_path.glob("*.py"):  # another test may write a module of the same name
+        sys.modules.pop(path.stem, None)
 
 
 @pytest.fixture

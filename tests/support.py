@@ -29,8 +29,8 @@ from headrace.model import Model
 from headrace.runs.folder import RunFolder
 from headrace.runs.status import read_status
 from headrace.runtime import Pulse, Stopped
+from headrace.services.replay.core import open_ring
 from headrace.services.replay.ledger import StoredRows
-from headrace.services.replay.ring import Ring
 from headrace.store.board import Board
 from headrace.store.records import Control, Presence
 
@@ -77,7 +77,7 @@ def stored_windows(run, n_step=1):
     """Every row of every shard, as one window each."""
     folder = RunFolder(Path(run))
     for stored in filter(None, (StoredRows.of(folder.shard_path(shard)) for shard in folder.shards())):
-        ring = Ring(stored.folder, folder.manifest().spaces.layout, stored.capacity)
+        ring = open_ring(stored.folder, folder.manifest().spaces, stored.capacity)
         window = ring.windows(np.arange(stored.oldest, stored.written), n_step)
         yield from ({name: column[index] for name, column in window.items()} for index in range(stored.size))
 

@@ -14,6 +14,8 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 UNIT = Box(-1, 1, (1,))
+EXAMINED = sys.argv[0].endswith("probe.py")
+"""Before training, and the steps made then are no part of the run."""
 
 
 class Counting(gym.Env):
@@ -26,10 +28,10 @@ class Counting(gym.Env):
     action_space = UNIT
 
     def __init__(self, reuse_array=False, tally=None, samplers=0, seconds=0):
-        self.samplers, self.seconds = samplers, seconds
+        self.samplers, self.seconds = 0 if EXAMINED else samplers, seconds
         self.id, self.total, self.episodes = None, 0, 0
         self.array = np.zeros(4, np.float32) if reuse_array else None
-        self.tally = tally
+        self.tally = None if EXAMINED else tally
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -139,6 +141,16 @@ class Faulty(OneState):
         return (observation * np.nan, reward, *rest) if self.fault == "observation" else (observation, np.inf, *rest)
 
 
+class Cursed(OneState):
+    def reset(self, *, seed=None, options=None):
+        role = next((role for role in ("sampler", "evaluator") if role in sys.argv), None)
+        if role and not Path(f"cursed-{role}").exists():
+            Path(f"cursed-{role}").write_text(str(seed))
+        if role and Path(f"cursed-{role}").read_text() == str(seed):
+            os._exit(7)
+        return super().reset(seed=seed)
+
+
 class Traced(Echo):
     """Echo whose rows can be told apart, and which counts its steps in a file that outlives a kill.
 
@@ -151,7 +163,7 @@ class Traced(Echo):
         super().__init__()
         self.observation_space = Box(-np.inf, np.inf, (3,))
         self.id, self.total = int.from_bytes(os.urandom(3)), 0
-        counted = tally and "evaluator" not in sys.argv
+        counted = tally and not EXAMINED and "evaluator" not in sys.argv
         self.tally = os.open(Path(tally, str(self.id)), os.O_CREAT | os.O_WRONLY) if counted else None
 
     def ask(self):
@@ -209,7 +221,7 @@ class WithSimulator(OneState):
 class WithSpaces(gym.Env):
     def __init__(self, kind):
         self.observation_space, self.action_space = {
-            "dict": (gym.spaces.Dict({"a": UNIT}), UNIT),
+            "text": (gym.spaces.Dict({"note": gym.spaces.Text(9)}), UNIT),
             "unbounded": (UNIT, Box(-np.inf, np.inf, (1,))),
             "multi": (UNIT, gym.spaces.MultiDiscrete([2, 2])),
         }[kind]
@@ -221,5 +233,5 @@ gym.register("Endless-v0", OneState)
 gym.register("WithSpaces-v0", WithSpaces)
 gym.register("Echo-v0", Echo, max_episode_steps=10)
 gym.register("Traced-v0", Traced, max_episode_steps=10)
-for env in (OneState, Lottery, Faulty, Malformed, Gated, WithSimulator):
+for env in (OneState, Lottery, Faulty, Cursed, Malformed, Gated, WithSimulator):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=3)

@@ -32,8 +32,8 @@ def wait_until(condition, seconds=300, pause=0.5):
 
 
 class Trial:
-    def __init__(self, platform, folder):
-        self.platform, self.folder, self.failures = platform, folder, 0
+    def __init__(self, platform, folder, with_grafana):
+        self.platform, self.folder, self.with_grafana, self.failures = platform, folder, with_grafana, 0
 
     def check(self, holds, what):
         self.failures += not holds
@@ -77,7 +77,9 @@ class Trial:
             time.sleep(30)
             self.platform.scale(role, 1)
         self.status(lambda status: status["updates"])
-        wait_until(lambda: all(map(self.platform.healthy, (*ROLES, "redis", "prometheus"))))
+        wait_until(
+            lambda: all(map(self.platform.healthy, (*ROLES, "redis", "prometheus", *["grafana"] * self.with_grafana)))
+        )
         restarts = sum(map(self.platform.restarts, ROLES))
         self.check(
             not restarts, f"with the updater 30 s late and Redis 60 s late, all are healthy; {restarts} restarts"
@@ -88,7 +90,7 @@ class Trial:
         self.check("samplers wait for updates" in status["bottleneck"], f"status says: {status['bottleneck']}")
         cpu = 'rate(headrace_process_cpu_seconds_total{role="sampler"}[15s])'
         cores = float(wait_until(lambda: self.query(cpu))[0]["value"][1])
-        self.check(cores < 0.4, f"a sampler behind the limiter uses {cores:.2f} cores; the autoscaler adds from 0.8")
+        self.check(cores < 0.4, f"a sampler behind the limiter uses {cores:.2f} cores; the autoscaler adds from 0.88")
         copy = self.copy_to_host()
         self.check(not (copy / "summary.json").exists(), f"a copy taken mid-run scores {self.score(copy, 5):.0f}")
         self.status(lambda status: status["state"] == "finished")
@@ -146,7 +148,9 @@ class Trial:
         self.platform.limit_to_one_cpu("learner")
         wait_until(lambda: len(work := self.metric("learner", WORK["learner"])) == 1 and work[0])
         (threads,) = self.metric("learner", "headrace_learner_threads")
-        self.check(threads == 1, f"a learner computes on {free:.0f} threads, and on {threads:.0f} under a 1-CPU quota")
+        self.check(
+            threads == 1 < free, f"a learner computes on {free:.0f} threads, and on {threads:.0f} under a 1-CPU quota"
+        )
         (memory,) = self.metric("sampler", "headrace_process_resident_memory_bytes")
         self.check(memory < 300e6, f"a sampler takes {memory / 1e6:.0f} MB")
 
@@ -197,10 +201,11 @@ def main():
     parser.add_argument("--image", default="headrace:trial", help="what to call the image for Kubernetes")
     parser.add_argument("--load", default="docker push", help="the command that gets that image to the cluster")
     parser.add_argument("--keep", action="store_true", help="leave the containers, to look at them")
+    parser.add_argument("--no-grafana", action="store_true", help="do not wait for it to be healthy")
     arguments = parser.parse_args()
     platform = Compose() if arguments.platform == "compose" else Kubernetes(arguments.image, arguments.load)
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(platform, Path(folder))
+        trial = Trial(platform, Path(folder), not arguments.no_grafana)
         platform.remove()
         try:
             platform.build()

@@ -16,7 +16,7 @@ class Dqn(Algorithm):
     def __init__(self, settings: DqnSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         self.settings = settings
-        self.q = QNetwork(spaces.observation.width, settings.hidden, spaces.action.width, settings.dueling)
+        self.q = QNetwork(settings, spaces, settings.dueling)
         self.target_q = target_of(self.q)
 
     def groups(self) -> dict[str, Group]:

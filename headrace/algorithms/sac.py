@@ -20,11 +20,11 @@ class Sac(Algorithm):
 
     def __init__(self, settings: SacSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        observations, self.actions = spaces.observation.width, spaces.action.width
+        self.actions = spaces.action.width
         self.settings = settings
         self.target_entropy = -self.actions if settings.target_entropy is None else settings.target_entropy
-        self.policy = SquashedGaussianPolicy(observations, settings.hidden, self.actions)
-        self.critic = Critics(observations, self.actions, settings.hidden, count=2)
+        self.policy = SquashedGaussianPolicy(settings, spaces)
+        self.critic = Critics(settings, spaces, count=2)
         self.target_critic = target_of(self.critic)
         self.log_temperature = Scalar(math.log(settings.temperature))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.algorithms.losses import critic_regression
 from headrace.config.algorithms import Td3Settings
-from headrace.networks import Critics, Mlp, target_of
+from headrace.networks import Critics, Network, target_of
 from headrace.spaces import Spaces
 
 SATURATION = 2.5
@@ -23,10 +23,9 @@ class Td3(Algorithm):
 
     def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        observations, actions = spaces.observation.width, spaces.action.width
         self.settings = settings
-        self.policy = Mlp(observations, settings.hidden, actions)
-        self.critic = Critics(observations, actions, settings.hidden, settings.critics)
+        self.policy = Network(settings, spaces, spaces.action.width)
+        self.critic = Critics(settings, spaces, settings.critics)
         self.target_policy = target_of(self.policy)
         self.target_critic = target_of(self.critic)
 

@@ -26,9 +26,10 @@ def load_service_config(path: Path | None, overrides: Overrides = ()) -> Config:
             raise ConfigError("name a config file or a run, or set HEADRACE_CONFIG")
         path = Path(os.environ["HEADRACE_CONFIG"])
         default_name = path.stem
-        overrides = [("out", None), *overrides]  # a folder on the laptop would not be on the container's volume
+        # The laptop's folder is not on the container's volume, and here no other learner shares our cores.
+        overrides = [("out", None), ("topology.learners", 1), *overrides]
     variables = [(key, value) for variable, key in VARIABLES.items() if (value := os.environ.get(variable))]
-    config = load_config(path, [*variables, *overrides], check_env=False, default_name=default_name)
+    config = load_config(path, [*variables, *overrides], probe=None, default_name=default_name)
     if config.topology.mode != "single":
         return config
     return config.model_copy(

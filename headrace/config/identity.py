@@ -8,13 +8,24 @@ from typing import Any
 from headrace.config.schema import Config
 from headrace.errors import ConfigError
 
-IDENTITY = ("env.*", "algo.name", "algo.hidden", "algo.critics", "algo.dueling", "seed", "preprocess.*")
+IDENTITY = (
+    "env.*",
+    "algo.name",
+    "algo.hidden",
+    "algo.activation",
+    "algo.layer_norm",
+    "algo.encoder*",
+    "algo.critics",
+    "algo.dueling",
+    "seed",
+    "preprocess.*",
+)
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        is_section = isinstance(value, dict) and not prefix.startswith("env.kwargs.")
+        is_section = isinstance(value, dict) and not prefix.endswith("kwargs.")
         flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
     return flat
 
@@ -32,9 +43,8 @@ def fingerprint(config: Config) -> str:
     return hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()[:16]
 
 
-def changes(saved: Config, config: Config) -> dict[str, str]:
+def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, str]:
     """Each key that differs, and how."""
-    before, after = flatten(saved.portable()), flatten(config.portable())
     absent = "not set"
     return {
         key: f"{before.get(key, absent)} → {after.get(key, absent)}"
@@ -43,7 +53,14 @@ def changes(saved: Config, config: Config) -> dict[str, str]:
     }
 
 
+def changes(saved: Config, config: Config) -> dict[str, str]:
+    return differences(flatten(saved.portable()), flatten(config.portable()))
+
+
 def check_resumable(saved: Config, config: Config) -> None:
     for key, change in changes(saved, config).items():
         if _among(key, IDENTITY) or (key == "init_from" and config.init_from):  # it may be left out later
-            raise ConfigError(f"{key}: cannot change ({change}) for the run in {config.out}; choose another --out")
+            raise ConfigError(
+                f"{key}: cannot change ({change}) for the run in {config.out}; start another, "
+                "with --out or HEADRACE_NAME in containers. init_from can bring the weights and replay along"
+            )

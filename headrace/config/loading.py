@@ -7,17 +7,23 @@ from typing import Any
 
 from headrace.config.algorithms import ALGORITHMS, default_algorithm
 from headrace.config.files import parse_yaml, read_yaml
-from headrace.config.schema import RUNS, Config, EnvSettings
+from headrace.config.schema import RUNS, Config, EnvSettings, RecoverySettings
+from headrace.config.section import as_recipe
 from headrace.config.validation import validate
 from headrace.envs.drivers import probe_spaces
 from headrace.errors import ConfigError
+from headrace.imports import path_of
 from headrace.runs.folder import RunFolder
 from headrace.spaces import Spaces
 
 Overrides = Iterable[tuple[str, Any]]
 """Dotted keys and their values. A later one wins."""
 
-SHORTHANDS = {"env": "id", "algo": "name"}
+Probe = Callable[[EnvSettings, float], Spaces]
+"""Finds an env's spaces, if it can within so many seconds."""
+
+RECIPES = ("env", "eval.env", "algo.encoder")
+"""Sections that may be given as just their `id`."""
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -27,14 +33,17 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key.strip(), parse_yaml(value, key)
 
 
+def _probe_here(env: EnvSettings, timeout: float) -> Spaces:
+    return probe_spaces(env)
+
+
 def load_config(
     source: str | Path | Mapping[str, Any],
     overrides: Overrides = (),
-    check_env: bool = True,
-    probe: Callable[[EnvSettings], Spaces] = probe_spaces,
+    probe: Probe | None = _probe_here,
     default_name: str | None = None,
 ) -> Config:
-    """Without `check_env`, the env is built only if the algorithm has to be chosen for it."""
+    """Without `probe`, the env is built only if the algorithm has to be chosen for it."""
     settings: dict[str, Any] = {}
     for key, value in [*_read(source).items(), *overrides]:
         for path, leaf in _leaves(str(key).split("."), value):
@@ -44,10 +53,12 @@ def load_config(
     if "env" not in settings:
         validate(Config, settings)  # names a misspelt key, or else the missing one
     env = validate(EnvSettings, settings["env"], "env")
+    _complete_eval_env(settings, env)
     algo = settings["algo"] = settings.get("algo") or {}
     if not isinstance(algo, dict):
         raise ConfigError("algo: should be a name or a section of keys")
-    spaces = probe(env) if check_env or "name" not in algo else None
+    timeout = validate(RecoverySettings, settings.get("recovery"), "recovery").timeout
+    spaces = (probe or _probe_here)(env, timeout) if probe or "name" not in algo else None
     if spaces:
         algo.setdefault("name", default_algorithm(spaces.action.discrete))
     config = validate(Config, settings | {"out": settings.get("out") or "."})
@@ -65,11 +76,18 @@ def check_spaces(config: Config, spaces: Spaces) -> None:
         raise ConfigError(
             f"algo: {config.algo.name} does not suit the {kind} actions of {config.env.id}; use {suitable}"
         )
-    if spaces.observation.discrete and config.preprocess.observation != "none":
-        raise ConfigError("preprocess.observation: a Discrete observation has no scale, so this must be none")
-    scales, width = len(config.preprocess.observation_scale), spaces.observation.width
-    if scales not in (1, width):
-        raise ConfigError(f"preprocess.observation_scale: has {scales} values, but an observation has {width}")
+    numbers = spaces.observations.numbers
+    if not numbers and config.preprocess.observation != "none":
+        raise ConfigError("preprocess.observation: must be none, as Discrete values and images have a fixed scale")
+    if (scales := len(config.preprocess.observation_scale)) not in (1, numbers):
+        raise ConfigError(f"preprocess.observation_scale: has {scales} values, but an observation has {numbers}")
+
+
+def _complete_eval_env(settings: dict[str, Any], env: EnvSettings) -> None:
+    """Without an `id` of its own, it says only how it differs from the training env."""
+    own = settings["eval"].get("env") if isinstance(settings.get("eval"), dict) else None
+    if isinstance(own, dict) and "id" not in own and isinstance(own.get("kwargs", {}), dict):
+        settings["eval"]["env"] = env.model_dump() | own | {"kwargs": env.kwargs | own.get("kwargs", {})}
 
 
 def _read(source: str | Path | Mapping[str, Any]) -> Mapping[str, Any]:
@@ -86,12 +104,20 @@ def _read(source: str | Path | Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _leaves(path: list[str], value: Any) -> Iterator[tuple[list[str], Any]]:
-    """Sections merge key by key. Each of the env's kwargs is one value, whatever it holds."""
-    if len(path) == 1 and path[0] in SHORTHANDS and isinstance(value, str):
-        yield [*path, SHORTHANDS[path[0]]], value
-    elif isinstance(value, Mapping) and not (path[:2] == ["env", "kwargs"] and len(path) > 2):
-        for key, inner in value.items():
-            yield from _leaves([*path, str(key)], inner)
+    """Sections merge key by key. Each of any kwargs is one value, whatever it holds."""
+    key = ".".join(path)
+    try:
+        if key in RECIPES:
+            value = as_recipe(value)
+        elif key in ("algo", "algo.name") and isinstance(value, type):
+            value = path_of(value)
+    except ValueError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    if key == "algo" and isinstance(value, str):
+        yield ["algo", "name"], value
+    elif isinstance(value, Mapping) and "kwargs" not in path[:-1]:
+        for name, inner in value.items():
+            yield from _leaves([*path, str(name)], inner)
     else:
         yield path, value
 
@@ -109,4 +135,6 @@ def _assign(settings: dict[str, Any], path: list[str], value: Any) -> None:
 def _default_folder(config: Config) -> Path:
     if config.name:
         return Path(RUNS, config.name)
-    return Path(RUNS, re.sub(r"[^\w.-]", "_", config.env.id), config.algo.name, f"seed-{config.seed}")
+    return Path(
+        RUNS, *(re.sub(r"[^\w.-]", "_", part) for part in (config.env.id, config.algo.name)), f"seed-{config.seed}"
+    )

@@ -8,11 +8,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, JsonValue, SerializeAsAny, field_validator, model_validator
-from pydantic_core import to_jsonable_python
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
-from headrace.config.algorithms import ALGORITHMS, AlgoSettings
-from headrace.config.section import Count, Number, Positive, PositiveCount, Section, Share, suggestion
+from headrace.config.algorithms import AlgoSettings, settings_class
+from headrace.config.section import (
+    AnyPlugin,
+    Count,
+    Kwargs,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+    Share,
+    as_list,
+    suggestion,
+)
 
 RUNS = "runs"
 """The folder in which runs lie, unless `out` says otherwise."""
@@ -23,53 +33,88 @@ Preprocessing = Literal["none", "scale", "normalize"]
 
 
 class EnvSettings(Section):
-    id: Annotated[str, Field(min_length=1)]
-    kwargs: dict[str, JsonValue] = {}
-    max_episode_steps: PositiveCount | None = None
+    """The env. `env: Pendulum-v1` is short for its `id`; see [own-env.md](own-env.md)."""
 
-    @field_validator("kwargs", mode="before")
+    id: Annotated[str, Field(min_length=1)]
+    """A registered id, `module:Name-v0`, or the import path of a class or a function that makes the env."""
+    kwargs: Kwargs = {}
+    """Passed to the env. Plain data only: a tuple or an array arrives as a list."""
+    max_episode_steps: PositiveCount | None = None
+    """A time limit in place of the env's own, counted under the wrappers."""
+    wrappers: Annotated[list[AnyPlugin], Field(max_length=64)] = []
+    """Innermost first. Each is an import path, or `{id: ..., kwargs: ...}`."""
+    frame_stack: Annotated[PositiveCount, Field(le=256)] = 1
+    """The policy sees this many of the last observations. Replay stores each frame of a Box once."""
+
+    @field_validator("wrappers", mode="before")
     @classmethod
-    def _plain_data(cls, value: Any) -> Any:
-        """They are saved with the run and read by other processes, so a tuple becomes a list."""
-        return to_jsonable_python({} if value is None else value)
+    def _one_or_many(cls, value: Any) -> Any:
+        return as_list(value)
 
 
 class SamplerSettings(Section):
     envs: PositiveCount = 1
+    """Per sampler, stepped as one batch."""
     chunk: PositiveCount = 64
+    """Steps per message to replay, rounded up to whole steps of all envs. Except in `single`, a slow env sends what it
+    has every 0.5 s."""
     weights_every: PositiveCount = 64
+    """A sampler takes the newest weights between chunks, once it has made this many steps. A chunk is never longer."""
 
 
 class ReplaySettings(Section):
     capacity: PositiveCount = 1_000_000
+    """Steps kept, over all shards."""
     warmup: Count = 1000
+    """Steps with uniform actions, before the first update."""
     updates_per_step: Positive | None = 1.0
+    """After warm-up; may be a fraction. `null` lets both sides run free (not in `single`)."""
     slack: Count = 256
+    """Samplers start no chunk while they are this many steps ahead of the updates."""
     prioritized: bool = False
+    """Sample in proportion to (|TD error| + ε)^α."""
     alpha: Share = 0.6
+    """That α."""
     beta: Share = 0.4
+    """A row's loss is weighted by (least priority in replay / its own)^β."""
     anneal_beta: bool = True
+    """β rises to 1 over the schedule."""
     epsilon: Positive = 1e-6
+    """That ε."""
 
 
 class LearnerSettings(Section):
     prefetch: PositiveCount | None = None
+    """Batches per request to replay. By default 32, or 4 if prioritized, and fewer where that would pass 16 MB."""
     precision: Literal["auto", "float32"] = "auto"
+    """`auto` multiplies wide hidden layers in bfloat16 on x86 processors that have it. Weights, first and last layers,
+    and acting are always float32."""
     trace: bool = True
+    """On a CPU, run the losses as a recorded graph. Turn it off to debug one."""
     threads: PositiveCount | None = None
+    """CPU threads that share a batch's rows. By default it depends on the network's size."""
 
 
 class PreprocessSettings(Section):
+    """Replay stores raw values. The statistics are saved with the weights, and `predict` and ONNX apply them."""
+
     observation: Preprocessing = "none"
+    """Of its numbers, not its classes or images. `scale`: s × scale. `normalize`: (s − mean)/√(variance + 1e-8),
+    clipped to ±10."""
     observation_scale: list[Number] = [1.0]
+    """One number, or one for each number of an observation."""
     reward: Preprocessing = "none"
+    """`scale`: (r + shift) × scale. `normalize`: r/√(Var[G] + 1e-8), clipped to ±10, where G ← γG + r within each
+    episode."""
     reward_scale: Positive = 1.0
+    """That scale."""
     reward_shift: Number = 0.0
+    """That shift."""
 
     @field_validator("observation_scale", mode="before")
     @classmethod
     def _one_scale_for_all(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
+        return as_list(value)
 
     @model_validator(mode="after")
     def _scales_take_effect(self) -> Self:
@@ -82,33 +127,59 @@ class PreprocessSettings(Section):
 
 class TopologySettings(Section):
     mode: Literal["sync", "async", "single"] = "sync"
+    """See [architecture.md](architecture.md#modes)."""
     samplers: Annotated[PositiveCount, Field(le=4096)] = 1
+    """Raise it when the env is slow."""
     learners: Annotated[PositiveCount, Field(le=256)] = 1
+    """On a small machine one is fastest."""
     shards: Annotated[PositiveCount, Field(le=256)] = 1
+    """Replay processes."""
     max_staleness: Count = 2
+    """In `async`, a gradient is dropped if more updates than this came since its weights. At most one more learner than
+    this works at a time."""
     max_reapplies: Count = 0
+    """In `async`, how often the last gradient may be applied again while the updater waits for the next. These count as
+    `reapplied_updates`, not as `updates`."""
 
 
 class EvalSettings(Section):
+    env: EnvSettings | None = None
+    """Another env to evaluate on, with the same spaces and the keys of `env`. Without an `id` it lists only what
+    differs."""
     every: PositiveCount = 5000
+    """Env steps between snapshots. An evaluator that falls behind skips some, never the last."""
     episodes: PositiveCount = 10
+    """Greedy episodes per snapshot."""
     max_episode_steps: PositiveCount | None = None
+    """A cap on their length. By default the env's limit, or else 10,000."""
     final_wait: Positive = 600.0
+    """Seconds to wait for the last evaluation. After that `eval_return` is null, and the same command tries again."""
 
 
 class LogSettings(Section):
     every: PositiveCount = 1000
+    """Env steps between rows of `progress.csv`."""
     histograms_every: PositiveCount = 10_000
+    """Env steps between TensorBoard histograms."""
     checkpoint_seconds: Positive = 10.0
+    """Between saves."""
     snapshot_every: PositiveCount | None = 100_000
+    """Env steps between checkpoints that are kept for good; `null` for none."""
     metrics_port: Port = 0
+    """Of a service command; 0 is any free one. `headrace train` always takes free ports."""
 
 
 class NetworkSettings(Section):
     bind: str | None = None
+    """An IPv4 address to listen on, or 0.0.0.0 for all. Beyond loopback it needs `HEADRACE_SECRET`. By default services
+    use ipc sockets, and metrics 127.0.0.1."""
     advertise: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    """The address or name at which other services reach this one. By default `bind`, or for 0.0.0.0 the address of the
+    host's name."""
     port: Port = 0
+    """Of a `replay` or `updater` command; 0 is any free one."""
     max_message_bytes: Annotated[Count, Field(ge=100_000, le=2**40)] = 256_000_000
+    """The most array data in one message: a batch, a chunk, or all the weights."""
 
     @field_validator("bind")
     @classmethod
@@ -118,10 +189,22 @@ class NetworkSettings(Section):
         except ValueError:
             raise ValueError(f"should be an IPv4 address of this machine, or 0.0.0.0 for all, not {host}") from None
 
+    @model_validator(mode="after")
+    def _advertises_what_it_binds(self) -> Self:
+        if self.advertise and not self.bind:
+            raise ValueError("advertise has no effect unless network.bind is set")
+        return self
+
 
 class RecoverySettings(Section):
+    """See [recovery.md](recovery.md)."""
+
     attempts: Count = 3
+    """How often `headrace train` restarts a service with no progress in between."""
     timeout: Annotated[Positive, Field(le=1e6)] = 300.0
+    """Seconds after which an env that is stuck in one call counts as hung, and for which `headrace train` waits for a
+    lost Redis. A service that has seen a slow call return allows 10 times that call's time. Services with no env allow
+    at least 300."""
 
 
 class Source(Section):
@@ -145,13 +228,21 @@ class Config(Section):
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]
     steps: PositiveCount = 20_000
+    """Env steps, over all samplers. Each may pass it by one chunk."""
     schedule_steps: PositiveCount | None = None
+    """The length of the schedules for rates, ε and β. By default the `steps` that the run was created with."""
     seed: Count = 0
+    """Every random stream derives from it."""
     name: Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None = None
+    """The run's Redis prefix and its `run` label in metrics. By default the folder's path, after `runs/`."""
     out: Path
+    """The run's folder. By default `runs/<name>`, or with no name `runs/<env>/<algo>/seed-<n>`."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """For learners and the updater: `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     store: str | None = None
+    """A `redis://`, `rediss://` or `unix://` URL. By default an embedded store."""
     init_from: list[Source] = []
+    """[Runs to start from](recovery.md#starting-from-other-runs)."""
     sampler: SamplerSettings = SamplerSettings()
     replay: ReplaySettings = ReplaySettings()
     learner: LearnerSettings = LearnerSettings()
@@ -186,16 +277,14 @@ class Config(Section):
     @field_validator("algo", mode="plain")
     @classmethod
     def _settings_of_the_named_algorithm(cls, value: Any) -> AlgoSettings:
-        name = str(value.get("name")).lower()
-        if name not in ALGORITHMS:
-            raise ValueError(f"unknown algorithm {value.get('name')}; {suggestion(name, ALGORITHMS)}")
-        return ALGORITHMS[name].model_validate(value | {"name": name})
+        name = str(value.get("name"))
+        name = name if ":" in name else name.lower()
+        return settings_class(name).model_validate(value | {"name": name})
 
     @field_validator("init_from", mode="before")
     @classmethod
     def _one_or_many_sources(cls, value: Any) -> Any:
-        sources = [] if value is None else value if isinstance(value, list | tuple) else [value]
-        return [source if isinstance(source, dict) else {"run": source} for source in sources]
+        return [source if isinstance(source, dict) else {"run": source} for source in as_list(value)]
 
     @field_validator("name")
     @classmethod

@@ -1,10 +1,14 @@
 """The base of every settings class, and the kinds of number that they share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic_core import to_jsonable_python
+
+from headrace.imports import path_of
 
 
 def _number(value: Any) -> Any:
@@ -27,8 +31,16 @@ USUAL_NAMES = {
     "buffer_size": "capacity",
     "learning_starts": "warmup",
     "total_timesteps": "steps",
+    "activation_fn": "activation",
+    "features_extractor_class": "encoder",
+    "n_envs": "envs",
+    "n_stack": "frame_stack",
 }
 """What other libraries call our keys."""
+
+
+def as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
@@ -60,3 +72,37 @@ class Section(BaseModel):
                 if key not in cls.model_fields:
                     raise UnknownKey(str(key), cls.model_fields)
         return data
+
+
+def _plain_data(value: Any) -> Any:
+    """It is saved with the run and read by other processes, so a tuple or an array becomes a list."""
+    return to_jsonable_python({} if value is None else value, fallback=_as_list)
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise ValueError(f"should be plain data, such as numbers, text and lists, not {value!r:.60}")
+    return value.tolist()
+
+
+Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_plain_data)]
+
+
+def as_recipe(value: Any) -> Any:
+    """`id` and `kwargs`, from just an id, or from a class, function or `functools.partial` given in Python."""
+    if isinstance(value, partial) and not value.args:
+        return {"id": path_of(value.func), "kwargs": value.keywords}
+    if isinstance(value, Mapping):
+        return value if isinstance(value.get("id", ""), str) else {**value, "id": path_of(value["id"])}
+    is_data = isinstance(value, str | int | float | list | BaseModel | None)
+    return {"id": value} if isinstance(value, str) else value if is_data else {"id": path_of(value)}
+
+
+class Plugin(Section):
+    """A class or function of the user's."""
+
+    id: Annotated[str, Field(min_length=1)]
+    kwargs: Kwargs = {}
+
+
+AnyPlugin = Annotated[Plugin, BeforeValidator(as_recipe)]

@@ -43,5 +43,3 @@ class _FirstResults(gym.Wrapper[Any, Any, Any, Any]):
     def _check(self, method: str, result: Any, fields: tuple[str, ...]) -> None:
         if not isinstance(result, tuple | list) or len(result) != len(fields) or not isinstance(result[-1], dict):
             raise ConfigError(f"env: {method} must return ({', '.join(fields)}), where info is a dict")
-        if (shape := np.shape(result[0])) != (declared := self.observation_space.shape):
-            raise ConfigError(f"env: {method} returned an observation of shape {shape}, but its space has {declared}")

@@ -7,10 +7,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from headrace.config.schema import EnvSettings
-from headrace.envs.making import find_spec, make_env, make_native_envs
+from headrace.envs.making import find_recipe, frames_of, make_env, make_native_envs, time_limit_of
 from headrace.spaces import Array, BadValue, Spaces
-
-LARGEST_REWARD = float(np.finfo(np.float32).max)
+from headrace.spaces.arrays import LARGEST_VALUE
 
 
 class Outcome(NamedTuple):
@@ -27,88 +26,106 @@ class Outcome(NamedTuple):
 
 class Driver(Protocol):
     spaces: Spaces
+    observation_space: Any
+    """Of one env, as Gymnasium has it."""
+    metadata: dict[str, Any]
     count: int
     needs_reset: bool
+    time_limit: int | None
 
     def reset(self, seed: int) -> Array: ...
 
     def step(self, actions: Array) -> Outcome: ...
 
+    def render(self) -> Any: ...
+
     def close(self) -> None: ...
 
 
 def _check_reward(largest: float) -> None:
-    if not largest <= LARGEST_REWARD:
-        raise BadValue("a reward is NaN or infinite as a float32")
+    if not largest <= LARGEST_VALUE:
+        raise BadValue(f"a reward is NaN or infinite: {largest}")
 
 
 class SingleDriver:
     count = 1
 
-    def __init__(self, settings: EnvSettings) -> None:
-        self._env = make_env(settings)
-        self.spaces = Spaces.of(self._env.observation_space, self._env.action_space)
-        self.needs_reset = True
+    def __init__(self, settings: EnvSettings, **more: Any) -> None:
+        self.env = env = make_env(settings, **more)
+        self.spaces = Spaces.of(env.observation_space, env.action_space, frames_of(env))
+        self.observation_space, self.metadata = env.observation_space, env.metadata
+        self.needs_reset, self.time_limit = True, time_limit_of(env)
+        self._stored = self.spaces.observations.pack
 
     def reset(self, seed: int) -> Array:
         self.needs_reset = False
-        return self._stored(self._env.reset(seed=seed)[0])
+        return self._stored(self.env.reset(seed=seed)[0])
 
     def step(self, actions: Array) -> Outcome:
-        observation, reward, terminated, truncated, _ = self._env.step(actions[0])
+        observation, reward, terminated, truncated, _ = self.env.step(actions[0])
         stored, reward = self._stored(observation), float(reward)
         _check_reward(abs(reward))
         self.needs_reset = bool(terminated or truncated)
         return Outcome(reward, stored, bool(terminated), self.needs_reset, True, stored)
 
-    def close(self) -> None:
-        self._env.close()
+    def render(self) -> Any:
+        return self.env.render()
 
-    def _stored(self, observation: Any) -> Array:
-        return self.spaces.from_env(observation, count=1)
+    def close(self) -> None:
+        self.env.close()
 
 
 class NativeDriver:
     """Seeded once: its later episodes follow its own generator."""
 
-    def __init__(self, settings: EnvSettings, count: int) -> None:
-        self._envs = envs = make_native_envs(settings, count)
+    def __init__(self, settings: EnvSettings, count: int, **more: Any) -> None:
+        self._envs = envs = make_native_envs(settings, count, **more)
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
+        self.observation_space, self.metadata = envs.single_observation_space, envs.metadata
         self.count, self.needs_reset = count, True
+        limit = settings.max_episode_steps or settings.kwargs.get("max_episode_steps")
+        self.time_limit = limit if isinstance(limit, int) else find_recipe(settings.id).time_limit
+        self._stored = self.spaces.observations.pack
 
     def reset(self, seed: int) -> Array:
         self.needs_reset, self._real = False, np.ones(self.count, dtype=bool)
-        return self.spaces.from_env(self._envs.reset(seed=seed)[0], self.count)
+        return self._stored(self._envs.reset(seed=seed)[0], self.count)
 
     def step(self, actions: Array) -> Outcome:
         observations, reward, terminated, truncated, info = self._envs.step(actions)
-        following = current = self.spaces.from_env(observations, self.count)
+        following = current = self._stored(observations, self.count)
         real, ended = self._real, np.logical_or(terminated, truncated)
         reward, terminated = np.array(reward, dtype=np.float64), np.array(terminated, dtype=bool)
         _check_reward(np.abs(reward).max())
         if self._mode is AutoresetMode.NEXT_STEP:
             self._real = ~ended
-        elif count := int(ended.sum()):
+        elif ended.any():
             current = following.copy()
             if self._mode is AutoresetMode.SAME_STEP:
-                following[ended] = self.spaces.from_env(
-                    [info["final_obs"][env] for env in np.flatnonzero(ended)], count
+                following[ended] = np.concatenate(
+                    [self._stored(info["final_obs"][env]) for env in np.flatnonzero(ended)]
                 )
             else:
                 fresh, _ = self._envs.reset(options={"reset_mask": ended.copy()})
-                current[ended] = self.spaces.from_env(fresh[ended], count)
+                current[ended] = self._stored(fresh, self.count)[ended]
         return Outcome(reward, following, terminated, ended, real, current)
+
+    def render(self) -> Any:
+        frames = self._envs.render()
+        return frames[0] if frames else None
 
     def close(self) -> None:
         self._envs.close()
 
 
-def make_driver(settings: EnvSettings, count: int) -> Driver:
-    """For all `count` envs where the env has a native vector form, unless one plain env would do. Else for one."""
-    spec = find_spec(settings.id)
-    native = spec.vector_entry_point and (count > 1 or not spec.entry_point)
-    return NativeDriver(settings, count) if native else SingleDriver(settings)
+def make_driver(settings: EnvSettings, count: int, **more: Any) -> Driver:
+    """For all `count` envs if the env has a native vector form and that suits. Otherwise for one."""
+    recipe = find_recipe(settings.id)
+    suits_native = count > 1 and not settings.wrappers and settings.frame_stack == 1
+    if recipe.native and (suits_native or not recipe.plain):
+        return NativeDriver(settings, count, **more)
+    return SingleDriver(settings, **more)
 
 
 def probe_spaces(settings: EnvSettings) -> Spaces:

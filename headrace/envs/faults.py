@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 MAX_IN_A_ROW = 10
 STEPS_THAT_COUNT_AS_PROGRESS = 1000
-"""As does a whole episode."""
+"""Since the first of the failures in a row. So does a whole episode."""
 
 
 def _describe(error: Exception) -> str:
@@ -32,17 +32,20 @@ class Faults:
         self._steps = 0
 
     def note_failure(self, error: Exception) -> None:
-        self.in_a_row, self._steps = self.in_a_row + 1, 0
+        self.in_a_row += 1
         place = _place(error)
         self._held.setdefault(place, "as shown above" if place in self._reported else _describe(error).rstrip())
         if self.in_a_row >= MAX_IN_A_ROW:
-            errors, self._held = "\n".join(self._held.values()), {}
-            raise RunFailed(f"{self._name} failed {MAX_IN_A_ROW} times without finishing an episode:\n{errors}")
+            raise self.giving_up(f"failed {MAX_IN_A_ROW} times without finishing an episode")
+
+    def giving_up(self, why: str) -> RunFailed:
+        errors, self._held = "\n".join(self._held.values()), {}
+        return RunFailed(f"{self._name} {why}:\n{errors}")
 
     def note_step(self, ended: bool) -> None:
         self._steps += 1
         if ended or self._steps >= STEPS_THAT_COUNT_AS_PROGRESS:
-            self.in_a_row = 0
+            self.in_a_row = self._steps = 0
             self.report()
 
     def report(self) -> None:

@@ -1,10 +1,11 @@
 """Steps a batch of envs as one. An env that fails loses its episode and is made anew, while the others go on."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from headrace.envs.drivers import Driver, make_driver
 from headrace.envs.faults import Faults
 from headrace.errors import ConfigError
 from headrace.seeds import SEED_RANGE, seed_global_generators
-from headrace.spaces import Array
+from headrace.spaces import Array, BadValue, WrongForm
 
-LONGEST_RETRY_PAUSE = 2.0
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_PAUSE, LONGEST_RETRY_PAUSE = 0.01, 1.0
 
 
 class Step(NamedTuple):
@@ -38,20 +41,30 @@ class Member:
     def __init__(self, driver: Driver, start: int, faults: Faults) -> None:
         self.driver, self.faults = driver, faults
         self.rows = slice(start, start + driver.count)
-        self.broken = False
+        self.broken = self.has_stepped = False
 
 
 class EnvBatch:
     """Takes and gives values in the form that replay stores."""
 
-    def __init__(self, settings: EnvSettings, count: int, on_fault: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: EnvSettings,
+        count: int,
+        on_fault: Callable[[], object] = lambda: None,
+        patience: float = 0,
+        **more: Any,
+    ) -> None:
+        """`patience` is for how many seconds an env that has worked may refuse to be made anew."""
+        self._patience = patience
         self.count, self._on_fault = count, on_fault
-        self._make = partial(make_driver, settings, count)
+        self._make = partial(make_driver, settings, count, **more)
         self._members: list[Member] = []
         reported: set[str] = set()
         while (row := self._members[-1].rows.stop if self._members else 0) < count:
             self._members.append(Member(self._make(), row, Faults(settings.id, reported)))
-        self.spaces = self._members[0].driver.spaces
+        first = self._members[0].driver
+        self.spaces, self.time_limit, self.metadata = first.spaces, first.time_limit, first.metadata
         dtype, shape = self.spaces.layout["observation"]
         self._observations = np.zeros((count, *shape), dtype)
 
@@ -79,25 +92,32 @@ class EnvBatch:
         return self._observations
 
     def step(self, actions: Array) -> Step:
+        sound = bool(np.isfinite(actions).all())
         actions, following = self.spaces.to_env(actions), np.zeros_like(self._observations)
         step = Step(np.zeros(self.count), following.copy(), *np.zeros((4, self.count), dtype=bool))
         for member in self._members:
             rows = member.rows
             try:
+                if not sound and not np.isfinite(actions[rows]).all():
+                    raise BadValue("the policy's action is not finite; are the observations huge?")
                 outcome = member.driver.step(actions[rows])
-            except ConfigError:
-                raise
             except Exception as error:
+                self._refuse_if_never_right(member, error)
                 step.failed[rows] = True
                 self._discard(member, error)
             else:
                 step.reward[rows], step.next_observation[rows] = outcome.reward, outcome.next_observation
                 step.terminated[rows], step.ended[rows] = outcome.terminated, outcome.ended
                 step.real[rows], following[rows] = outcome.real, outcome.observation
+                member.has_stepped = True
                 if member.faults.in_a_row:
                     member.faults.note_step(ended=bool(step.ended[rows].any()))
         self._observations = following
         return step
+
+    def render(self) -> Any:
+        """Of the first env."""
+        return self._members[0].driver.render()
 
     def close(self) -> None:
         for member in self._members:
@@ -107,24 +127,37 @@ class EnvBatch:
 
     def _reset(self, member: Member, first_seed: int) -> None:
         while True:
+            if member.broken:
+                self._make_anew(member)
             seed = (first_seed + member.rows.start + self.count * member.faults.in_a_row) % SEED_RANGE
             try:
-                if member.broken:
-                    member.driver, member.broken = self._make(), False
                 self._observations[member.rows] = member.driver.reset(seed)
                 return
             except Exception as error:
-                if isinstance(error, ConfigError) and not member.faults.in_a_row:
-                    raise
+                self._refuse_if_never_right(member, error)
                 self._discard(member, error)
-                time.sleep(
-                    min(LONGEST_RETRY_PAUSE, 0.01 * 2**member.faults.in_a_row)
-                )  # its simulator may be restarting
+
+    def _make_anew(self, member: Member) -> None:
+        """Its simulator, or that one's licence server, may be restarting."""
+        started, pause = time.monotonic(), FIRST_RETRY_PAUSE
+        while member.broken:
+            try:
+                member.driver, member.broken = self._make(), False
+            except ConfigError as error:
+                if time.monotonic() - started >= self._patience:
+                    raise member.faults.giving_up(f"could not be made anew within recovery.timeout ({error})") from None
+                if pause == FIRST_RETRY_PAUSE:
+                    log.warning("the env failed, and cannot be made anew yet; trying for up to %g s", self._patience)
+                self._on_fault()
+                time.sleep(pause := min(LONGEST_RETRY_PAUSE, 2 * pause))
+
+    def _refuse_if_never_right(self, member: Member, error: Exception) -> None:
+        if not member.has_stepped and isinstance(error, ConfigError | WrongForm):
+            raise error if isinstance(error, ConfigError) else ConfigError(f"env: {error}")
 
     def _discard(self, member: Member, error: Exception) -> None:
-        if not member.broken:
-            member.broken = member.driver.needs_reset = True
-            with suppress(Exception):
-                member.driver.close()
+        member.broken = member.driver.needs_reset = True
+        with suppress(Exception):
+            member.driver.close()
         self._on_fault()
         member.faults.note_failure(error)

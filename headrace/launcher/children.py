@@ -1,6 +1,7 @@
 """Starting, watching and stopping one service's process."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -86,11 +87,14 @@ class Child:
         return Ending(code, self._cause(code))
 
     def _cause(self, code: int) -> str:
-        words = self._last_words.rstrip()
+        # Without what differs each time, so that a fault that repeats is shown once.
+        words = re.sub(r"(?m) 0x[0-9a-f]+(?= \(most)|^Extension modules.*", "", self._last_words).rstrip()
         if self._frozen_since:
             return "it was frozen"
         if words.startswith("Timeout"):  # from the watchdog
             return f"it hung for longer than recovery.timeout:\n{words.rpartition(chr(10) * 2)[2]}"
+        if not code:
+            return "it was asked to stop"
         if words and code > 0:
             return words
         ending = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"

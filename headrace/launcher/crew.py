@@ -1,5 +1,6 @@
 """Keeps a run's processes going on this machine."""
 
+import json
 import socket
 import time
 from collections.abc import Callable
@@ -7,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, get_args
 
-from headrace.config.files import to_yaml
 from headrace.config.schema import Config, Role, TopologySettings
 from headrace.errors import ConfigError, RunFailed, StoreDown
 from headrace.launcher.children import GAVE_UP, WRONG_CONFIG, Child, Ending, stop_all
-from headrace.launcher.restarts import Milestones, Streak
+from headrace.launcher.restarts import Milestones, Streak, next_pause
+from headrace.spaces import Spaces
 from headrace.store.board import Board
 from headrace.wire.server import remove_ipc_socket
 
@@ -29,6 +30,10 @@ def plan(topology: TopologySettings) -> dict[str, int]:
     return training | {"replay": topology.shards, "sampler": topology.samplers, "evaluator": 1}
 
 
+def _explanation(cause: str) -> str:
+    return f"The cause of a restart: {cause}"
+
+
 @dataclass
 class Post:
     """A place in the plan, which one process after another fills."""
@@ -38,20 +43,24 @@ class Post:
     child: Child | None = None
     lives: int = 0
     due_at: float = 0.0
+    pause: float = 0.0
     streak: Streak = field(default_factory=Streak)
 
     def __str__(self) -> str:
-        return f"{self.placement} {self.index}"
+        shared = {"trainer": "the updater and learner", "single": "the training process"}
+        return shared.get(self.placement, f"{self.placement} {self.index}")
 
 
 class Crew:
-    def __init__(self, config: Config, board: Board, lock: IO[bytes], show: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: Config, spaces: Spaces, board: Board, lock: IO[bytes], show: Callable[[str], None]
+    ) -> None:
         """Each process holds `lock` for as long as it lives."""
         self._board, self._lock, self._show, self._attempts = board, lock, show, config.recovery.attempts
         settings = config.portable()
         settings["out"] = str(config.out)
         settings["log"]["metrics_port"] = settings["network"]["port"] = 0  # they share this machine's ports
-        self._config = to_yaml(settings)
+        self._config = json.dumps([settings, spaces.model_dump()]).encode()
         self._posts = [Post(name, index) for name, count in plan(config.topology).items() for index in range(count)]
         self._told: set[str] = set()
         self._hushed = False
@@ -92,8 +101,9 @@ class Crew:
         post.child, ending = None, child.end()  # before its successor starts, since a frozen one holds its locks
         self._vacate(child.pid)
         self._judge(post, ending)
-        self._show(f"{post} is gone; starting it again")
-        post.due_at = time.monotonic() + post.streak.pause
+        self._show(f"Restarting {post}")
+        post.pause = next_pause(post.pause, time.monotonic() - post.due_at)
+        post.due_at = time.monotonic() + post.pause
 
     def _judge(self, post: Post, ending: Ending) -> None:
         if ending.code == WRONG_CONFIG and post.lives == 1:
@@ -103,18 +113,14 @@ class Crew:
         post.streak.add(ending.cause)
         if (deaths := post.streak.deaths) > self._attempts:
             causes = "\nand then: ".join(
-                "as shown above" if self._restarted(post, cause) in self._told else cause
-                for cause in post.streak.close()
+                "as shown above" if _explanation(cause) in self._told else cause for cause in post.streak.close()
             )
             raise RunFailed(f"{post} failed{f' {deaths} times with no progress in between' * (deaths > 1)}: {causes}")
 
     def _explain(self, post: Post) -> None:
         """A cause waits until the run has gone on, because otherwise it is the run's error, which is shown once."""
         for cause in post.streak.close():
-            self._tell(self._restarted(post, cause))
-
-    def _restarted(self, post: Post, cause: str) -> str:
-        return f"{post.placement} was restarted, because {cause}"
+            self._tell(_explanation(cause))
 
     def _tell(self, message: str) -> None:
         if message not in self._told and not self._hushed:

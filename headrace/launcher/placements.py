@@ -3,6 +3,7 @@
 Services are imported where they are built, so that a replay process never loads torch.
 """
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from headrace.config.schema import Config
 from headrace.launcher.in_process import DirectLink
 from headrace.runtime import Pulse, Runtime
+from headrace.spaces import Spaces
 from headrace.store.records import Role
 from headrace.system import keep_freed_memory, usable_cores
 from headrace.wire.links import Link, SocketLink
@@ -26,7 +28,8 @@ Tick = Callable[[], str | None]
 
 
 class Process:
-    def __init__(self, config: Config, pulse: Pulse, cleanup: ExitStack) -> None:
+    def __init__(self, config: Config, pulse: Pulse, cleanup: ExitStack, spaces: Spaces | None = None) -> None:
+        self._spaces = spaces
         self._config, self._pulse, self._cleanup = config, pulse, cleanup
         self._learners: list[Learner] = []
 
@@ -59,11 +62,13 @@ class Process:
             case "updater":
                 from headrace.services.updater.service import UpdaterService
 
-                return UpdaterService(runtime).tick
+                return UpdaterService(runtime, spaces=self._spaces).tick
             case "trainer":
                 from headrace.services.updater.service import UpdaterService
 
-                return UpdaterService(runtime, lambda model: self._local_learners(model, self._shard_links)).tick
+                return UpdaterService(
+                    runtime, lambda model: self._local_learners(model, self._shard_links), self._spaces
+                ).tick
             case "single":
                 return self._single(runtime)
 
@@ -83,12 +88,16 @@ class Process:
         def links(_: Runtime) -> list[Link]:
             return [DirectLink(partial(ask, index)) for index in range(topology.shards)]
 
-        updater = UpdaterService(runtime, lambda model: self._local_learners(model, links))
+        updater = UpdaterService(runtime, lambda model: self._local_learners(model, links), self._spaces)
         shards += [ReplayService(self._runtime("replay"), index) for index in range(topology.shards)]
         samplers = [
             SamplerService(self._runtime("sampler"), index, links(runtime)) for index in range(topology.samplers)
         ]
         evaluator = EvaluatorService(self._runtime("evaluator"), 0)
+        # After a restart the turns go on where they were.
+        episodes = sum(shard.episodes for shard in runtime.board.shards(topology.shards) or ())
+        turn = episodes // self._config.sampler.envs % topology.samplers
+        samplers = samplers[turn:] + samplers[:turn]
 
         def tick() -> str | None:
             worked = False
@@ -125,7 +134,10 @@ class Process:
 
 
 def set_up_torch() -> None:
+    gc.disable()  # sweeping torch's objects, as they are imported and again at exit, takes 0.4 s and frees nothing
     import torch
 
+    gc.freeze()
+    gc.enable()
     torch.set_num_threads(1)  # its pool spins while idle, on cores that other services need; learners bring threads
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which some processors handle very slowly

@@ -2,9 +2,15 @@
 
 from collections.abc import Hashable
 
-from headrace.store.records import Control
+from headrace.store.records import Control, Playing
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
+SHORT_LIFE_SECONDS = 15.0
+
+
+def next_pause(last_pause: float, seconds_lived: float) -> float:
+    """Before a restart. It grows while lives are short, even if peers keep the run going."""
+    return min(LONGEST_PAUSE, max(FIRST_PAUSE, 2 * last_pause)) if seconds_lived < SHORT_LIFE_SECONDS else FIRST_PAUSE
 
 
 class Milestones:
@@ -12,21 +18,25 @@ class Milestones:
 
     def __init__(self) -> None:
         self._env_steps = self._trained_steps = self._updates = 0
+        self._played: dict[int, int] = {}  # episodes, by the weights that were evaluated
         self._control: Control | None = None
 
-    def note(self, control: Control, env_steps: int) -> None:
+    def note(self, control: Control, env_steps: int, playing: Playing | None = None) -> None:
         self._control = control
+        if playing:
+            self._played[playing.weights] = max(self._played.get(playing.weights, 0), len(playing.episodes))
         self._env_steps = max(self._env_steps, env_steps)
         self._trained_steps = max(self._trained_steps, control.trained_steps)
         self._updates = max(self._updates, control.updates)
 
     def of(self, placement: str) -> Hashable:
         """Something that changes when the work of this placement has gone on."""
+        played = sum(self._played.values())
         if placement == "evaluator" and self._control and self._control.snapshot:
-            return "snapshot", self._control.snapshot
+            return self._control.snapshot, played
         if placement in ("sampler", "replay", "evaluator"):
             return self._env_steps, self._trained_steps
-        return (self._updates, 0) if self._updates else (0, self._env_steps)
+        return self._updates or -self._env_steps, played if placement == "single" else 0
 
 
 class Streak:
@@ -36,10 +46,6 @@ class Streak:
         self.deaths = 0
         self._causes: dict[str, None] = {}
         self._milestone: Hashable = None
-
-    @property
-    def pause(self) -> float:
-        return min(LONGEST_PAUSE, FIRST_PAUSE * 4.0 ** min(self.deaths - 1, 10))
 
     def add(self, cause: str) -> None:
         self.deaths += 1

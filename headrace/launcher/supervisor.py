@@ -16,8 +16,9 @@ from headrace.runs.folder import RunFolder, Summary
 from headrace.runs.shelf import Shelf
 from headrace.runs.status import final_summary
 from headrace.services.replay.ledger import StoredRows
+from headrace.spaces import Spaces
 from headrace.store.board import Board
-from headrace.store.records import Control
+from headrace.store.records import Control, Playing
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ WATCH_SECONDS = 0.2
 ORPHAN_SECONDS = 10.0
 
 
-def launch(config: Config, show_progress: bool) -> Summary:
+def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
     folder = RunFolder(config.out)
     folder.check(config)
     check_closed(config.network)
@@ -41,8 +42,8 @@ def launch(config: Config, show_progress: bool) -> Summary:
             )
             return summary
         if config.steps <= config.replay.warmup:
-            log.warning("Nothing will be learned: all %d steps fall within replay.warmup.", config.steps)
-        _supervise(config, folder, crew_lock, show_progress)
+            log.warning("No update will be made: all %d steps fall within replay.warmup.", config.steps)
+        _supervise(config, spaces, folder, crew_lock, show_progress)
         summary = folder.summary()
         assert summary
         return summary
@@ -58,7 +59,7 @@ def _outlast_orphans(folder: RunFolder) -> IO[bytes]:
     return folder.lock("service")
 
 
-def _supervise(config: Config, folder: RunFolder, crew_lock: IO[bytes], show_progress: bool) -> None:
+def _supervise(config: Config, spaces: Spaces, folder: RunFolder, crew_lock: IO[bytes], show_progress: bool) -> None:
     with ExitStack() as cleanup:
         folder.remove_store()
         cleanup.callback(folder.remove_store)
@@ -66,7 +67,7 @@ def _supervise(config: Config, folder: RunFolder, crew_lock: IO[bytes], show_pro
         _take_over_store(board)
         cleanup.callback(_tidy, folder, board, was_new=not folder.exists())
         progress = cleanup.enter_context(ProgressBar(config, show_progress))
-        crew = Crew(config, board, crew_lock, progress.print)
+        crew = Crew(config, spaces, board, crew_lock, progress.print)
         try:
             _watch(config, crew, board, progress)
         except KeyboardInterrupt:
@@ -105,7 +106,7 @@ def _watch(config: Config, crew: Crew, board: Board, progress: ProgressBar) -> N
         crew.tend(milestones)
         time.sleep(WATCH_SECONDS)
         try:
-            control, shards = board.read(Control), board.shards(config.topology.shards)
+            control, shards, playing = board.read(Control), board.shards(config.topology.shards), board.read(Playing)
         except StoreDown as error:
             if down_since is None:
                 down_since = time.monotonic()
@@ -115,7 +116,7 @@ def _watch(config: Config, crew: Crew, board: Board, progress: ProgressBar) -> N
             continue
         down_since = None
         if control:
-            milestones.note(control, shards.env_steps if shards else 0)
+            milestones.note(control, shards.env_steps if shards else 0, playing)
             progress.show(control)
             if control.finished:
                 return

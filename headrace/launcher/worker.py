@@ -1,6 +1,8 @@
 """The life of a service's process, whether the supervisor started it or a user did."""
 
 import faulthandler
+import gc
+import json
 import logging
 import os
 import signal
@@ -10,13 +12,13 @@ import traceback
 from contextlib import ExitStack, suppress
 from typing import TextIO, cast
 
-from headrace.config.files import parse_yaml
 from headrace.config.schema import Config, RecoverySettings
 from headrace.errors import ConfigError, RunFailed, Superseded
 from headrace.launcher.children import CRASHED, END_OF_MESSAGE, GAVE_UP, WRONG_CONFIG
 from headrace.launcher.placements import Placement, Process, set_up_torch
 from headrace.runs.disk import naming_a_full_disk
 from headrace.runtime import Pulse, Stopped
+from headrace.spaces import Spaces
 
 # Its input closes when the supervisor ends, however it does. It then gives us 8 s to save, and kills our whole group.
 # A thread could not do that while we are frozen, or while an env hangs with the GIL.
@@ -27,7 +29,13 @@ kill -KILL 0
 """
 
 
-def serve(config: Config, placement: Placement, index: int | None, messages: "logging.StreamHandler[TextIO]") -> None:
+def serve(
+    config: Config,
+    placement: Placement,
+    index: int | None,
+    messages: "logging.StreamHandler[TextIO]",
+    spaces: Spaces | None = None,
+) -> None:
     """Returns after SIGTERM or SIGINT, once the services have saved what they hold."""
     logging.getLogger("headrace").addHandler(messages)
     logging.getLogger("headrace").setLevel(messages.level)
@@ -41,7 +49,7 @@ def serve(config: Config, placement: Placement, index: int | None, messages: "lo
     if placement != "replay":
         set_up_torch()
     with naming_a_full_disk(config.out), pulse.watched(messages.stream), suppress(Stopped), ExitStack() as cleanup:
-        Process(config, pulse, cleanup).run(placement, index)
+        Process(config, pulse, cleanup, spaces).run(placement, index)
 
 
 def main(placement: str, index: str, lifeline: str, messages: str, lock: str) -> int:
@@ -53,9 +61,16 @@ def main(placement: str, index: str, lifeline: str, messages: str, lock: str) ->
         handler.terminator = f"{END_OF_MESSAGE}\n"
         handler.setLevel(logging.INFO)
         try:
-            config = Config.model_validate(parse_yaml(sys.stdin.buffer.read(), "the config"))
+            settings, spaces = json.loads(sys.stdin.buffer.read())
+            config = Config.model_validate(settings)
             # Only shards own something by their number. Others take any, since a visitor may have taken theirs.
-            serve(config, cast(Placement, placement), int(index) if placement == "replay" else None, handler)
+            serve(
+                config,
+                cast(Placement, placement),
+                int(index) if placement == "replay" else None,
+                handler,
+                Spaces.model_validate(spaces),
+            )
         except (ConfigError, RunFailed) as error:
             pipe.write(str(error))
             return (
@@ -72,4 +87,6 @@ def main(placement: str, index: str, lifeline: str, messages: str, lock: str) ->
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    code = main(*sys.argv[1:])
+    gc.freeze()  # as in `set_up_torch`
+    sys.exit(code)

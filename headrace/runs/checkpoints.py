@@ -1,5 +1,6 @@
 """Checkpoints: named arrays and counters in a safetensors file. Nothing in one can run code."""
 
+import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,7 @@ class _Metadata(BaseModel):
 
 
 def _checksum(metadata: str, arrays: Columns) -> str:
+    """The same in every format, or a newer file would pass for a damaged one."""
     value = zlib.crc32(metadata.encode())
     for name, array in sorted(arrays.items()):
         value = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value)
@@ -79,10 +81,9 @@ class Checkpoint:
             raise Damaged(f"{path} is damaged: {error}") from None
         if checksum != _checksum(text, arrays):
             raise Damaged(f"{path} is damaged: its checksum is wrong")
-        metadata = _Metadata.model_validate_json(text)
-        if metadata.format > FORMAT:
-            raise ConfigError(f"{path} has format {metadata.format}, which needs a newer Headrace")
-        return cls(metadata.agents[AGENT], section(arrays, PREFIX))
+        if (version := json.loads(text)["format"]) > FORMAT:
+            raise ConfigError(f"{path} has format {version}, which needs a newer Headrace")
+        return cls(_Metadata.model_validate_json(text).agents[AGENT], section(arrays, PREFIX))
 
     def to_bytes(self) -> bytes:
         text = _Metadata(agents={AGENT: self.counters}).model_dump_json()

@@ -11,12 +11,12 @@ from typing import IO
 from headrace.errors import RunFailed
 
 
-def lock(path: Path, wait: bool = False) -> IO[bytes]:
+def lock(path: Path, wait: bool = False, shared: bool = False) -> IO[bytes]:
     """Held until the file is closed or the process dies. Raises BlockingIOError if taken, unless told to wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("ab")
+    file = path.open("rb" if shared else "ab")
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
         file.close()
         raise

@@ -1,11 +1,13 @@
 """Where things are in a run's folder, and who may use it."""
 
 import logging
+import secrets
 import shutil
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from headrace.config.files import read_yaml, to_yaml
 from headrace.config.identity import changes, check_resumable
@@ -30,11 +32,13 @@ class Manifest(BaseModel, ser_json_inf_nan="constants"):
     """What a run's config does not say."""
 
     format: int = FORMAT
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
     incarnation: int = 0
     """Raised each time an updater starts."""
     spaces: Spaces
     schedule_steps: int
     wall_seconds: float = 0.0
+    shards_at_creation: int = 1
     shards: int = 1
     """How many the run's steps were last spread over."""
     unwritten_rows: dict[int, Row] = {}
@@ -83,7 +87,7 @@ class RunFolder:
         return self.manifest_path.is_file()
 
     def results(self) -> list[Path]:
-        """Every file but replay's. The summary comes first, so that a copy never has one ahead of its checkpoint."""
+        """Every file but replay's."""
         return [
             self.summary_path,
             self.config_path,
@@ -112,6 +116,11 @@ class RunFolder:
         except OSError as error:
             raise ConfigError(f"out: cannot write to {self.path}: {error.strerror}") from None
 
+    def keep_still(self, owner: str) -> AbstractContextManager[object]:
+        """Keeps `owner` from starting, and writes nothing. Raises BlockingIOError if it is running."""
+        path = self._live / f"{owner}.lock"
+        return lock(path, shared=True) if path.exists() else nullcontext()
+
     def check(self, config: Config) -> None:
         """Refuses a config that would overwrite something, or change the meaning of what is stored."""
         if self.exists():
@@ -126,12 +135,15 @@ class RunFolder:
     def begin(self, config: Config, spaces: Spaces) -> Manifest:
         """Creates the run or takes it over. The caller holds the updater's lock."""
         self.check(config)
-        manifest = self.manifest() if self.exists() else Manifest(spaces=spaces, schedule_steps=config.steps)
+        new = Manifest(spaces=spaces, schedule_steps=config.steps, shards_at_creation=config.topology.shards)
+        manifest = self.manifest() if self.exists() else new
         if manifest.spaces != spaces:
             raise ConfigError(f"env: its spaces are not those that the run in {self.path} has; choose another --out")
         if self.config_path.exists():
-            for key, change in changes(self.config(), config).items():
-                log.info("%s changes: %s", key, change)
+            config = config.model_copy(update={"init_from": (saved := self.config()).init_from})
+            for key, change in changes(saved, config).items():
+                if not key.startswith("network."):  # a pod has a new address each time
+                    log.info("%s changes: %s", key, change)
         manifest.incarnation += 1
         manifest.schedule_steps = config.schedule_steps or manifest.schedule_steps
         self.write_manifest(manifest)

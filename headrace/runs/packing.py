@@ -3,26 +3,34 @@
 import io
 import tarfile
 import time
+from pathlib import Path
 from typing import IO
 
 from headrace.config.files import to_yaml
 from headrace.config.schema import NetworkSettings
 from headrace.runs.folder import RunFolder
+from headrace.runs.shelf import Shelf
+from headrace.runs.status import final_summary
 
 
-def pack(folder: RunFolder, stream: IO[bytes]) -> None:
+def write_archive(folder: RunFolder, stream: IO[bytes]) -> None:
     """Files are replaced whole or only grow, so one read of each gives a run that opens."""
     config = folder.config()
     # The copy is for another machine, where these addresses mean nothing.
     network = NetworkSettings(max_message_bytes=config.network.max_message_bytes)
     log = config.log.model_copy(update={"metrics_port": 0})
     elsewhere = config.model_copy(update={"store": None, "network": network, "log": log})
+    newest = Shelf(folder).newest()
+    is_finished = newest and final_summary(folder, config.steps, newest.checkpoint.counters)
+    root = Path(config.run_name if not Path(config.run_name).is_absolute() else folder.path.name)
     with tarfile.open(fileobj=stream, mode="w|") as archive:
         for path in folder.results():
+            if path == folder.summary_path and not is_finished:  # it is from before an extension
+                continue
             try:
                 content = to_yaml(elsewhere.portable()) if path == folder.config_path else path.read_bytes()
             except FileNotFoundError:  # not written yet, or just pruned
                 continue
-            member = tarfile.TarInfo(str(path.relative_to(folder.path.parent)))
+            member = tarfile.TarInfo(str(root / path.relative_to(folder.path)))
             member.size, member.mtime = len(content), int(time.time())
             archive.addfile(member, io.BytesIO(content))

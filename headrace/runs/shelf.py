@@ -49,13 +49,16 @@ class Shelf:
             others = filter(None, (self.read("best"), next(self._snapshots(), None)))
             found = max(others, key=lambda other: other.checkpoint.counters.updates, default=None)
         if not found and self._damaged:
-            raise ConfigError(f"{next(iter(self._damaged.values()))}, and the run has no other checkpoint")
+            raise ConfigError(
+                f"{next(iter(self._damaged.values()))}, and no other checkpoint is whole; "
+                "restore one, or delete them all to learn again from the stored steps"
+            )
         return found
 
     def find(self, wanted: str | int) -> Found:
         """By name or by step, with a message if it has to take another."""
         if wanted not in ("best", "latest"):
-            return self._at_step(str(wanted))
+            return self._at_step(str(wanted).removeprefix("step-"))
         found = (self.read("best") if wanted == "best" else None) or self.newest()
         if not found:
             raise ConfigError(f"{self._folder.path} has no checkpoint yet")
@@ -76,7 +79,8 @@ class Shelf:
         return found.checkpoint if found else None
 
     def _at_step(self, step: str) -> Found:
-        if step.isdecimal() and (found := self.read(f"step-{int(step)}")):
+        name = f"step-{int(step)}" if step.isdecimal() else step
+        if (step.isdecimal() or step == "previous") and (found := self.read(name)):
             return found
         for error in self._damaged.values():
             raise error
@@ -86,7 +90,9 @@ class Shelf:
                 return found
         kept = [f"{name} (step {found.checkpoint.counters.trained_steps})" for name, found in named.items()]
         kept += map(str, self._snapshot_steps())
-        raise ConfigError(f"checkpoint: {self._folder.path} has no {step}; it has {', '.join(kept) or 'none yet'}")
+        raise ConfigError(
+            f"checkpoint: {self._folder.path} has none called {step}; it has {', '.join(kept) or 'none yet'}"
+        )
 
     def _snapshot_steps(self) -> list[int]:
         pattern = self._folder.checkpoint_path("step-*")

@@ -1,5 +1,6 @@
 """A service's loop, and how it joins a run and waits for others."""
 
+import json
 import logging
 import os
 import secrets
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from headrace.config.identity import fingerprint
+from headrace.config.identity import differences, fingerprint, identity
 from headrace.config.schema import Config
 from headrace.errors import ConfigError, StoreDown
 from headrace.metrics import Metrics
@@ -78,8 +79,8 @@ class Runtime:
 
         log.debug("waiting for the updater")
         run = self.wait_for("updater", look)
-        if run.fingerprint != fingerprint(self.config):
-            raise ConfigError("the updater's config differs from this one in env, algorithm, network or seed")
+        for key, change in differences(json.loads(run.identity), identity(self.config)).items():
+            raise ConfigError(f"{key}: differs from the updater's ({change}); give all services one config")
         if run.shards != self.config.topology.shards:
             raise ConfigError(f"topology.shards: is {self.config.topology.shards} here but {run.shards} at the updater")
         return run
@@ -110,6 +111,10 @@ class Runtime:
         self.pulse.tick()
         if self._heartbeat and self._heartbeat.failure:
             raise self._heartbeat.failure
+
+    def note_env_fault(self) -> None:
+        self.metrics.drop("env_fault")
+        self.check_stop()
 
     def on_close(self, callback: Callable[[], object]) -> None:
         """Callbacks run in reverse order."""

@@ -63,12 +63,14 @@ class Board:
 
         self._persist(put)
 
-    def read(self, kind: type[RecordT]) -> RecordT | None:
-        return _unpack(kind, self._persist(lambda: self.store.get(_table(kind.__name__), 0)))
+    def read(self, kind: type[RecordT], index: int = 0) -> RecordT | None:
+        return _unpack(kind, self._persist(lambda: self.store.get(_table(kind.__name__), index)))
 
     def shards(self, count: int) -> Shards | None:
         """None until each has been heard from. One that is down keeps its last state."""
-        states = self._read_all(ShardState.__name__, ShardState)
+        states = {
+            k: state for k, state in self._read_all(ShardState.__name__, ShardState).items() if state.shards == count
+        }
         return Shards(states[shard] for shard in range(count)) if states.keys() >= set(range(count)) else None
 
     def forget_earlier_runs(self) -> None:
@@ -91,7 +93,7 @@ class Board:
             if (holder.instance, holder.beats) != (first.instance, first.beats):
                 raise ConfigError(
                     f"another {role} is running as number {index} of this run, as pid {holder.pid} on {holder.host}; "
-                    "stop it, or choose another --index or --name"
+                    "stop it, or give this one another name"
                 )
             time.sleep(HEARTBEAT_SECONDS / 10)
             holder = self.service(role, index)

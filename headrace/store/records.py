@@ -35,12 +35,16 @@ class Presence(BaseModel):
 class RunInfo(BaseModel):
     """From the updater: what the other services need in order to start."""
 
-    fingerprint: str
+    id: str
+    identity: str
+    """As JSON."""
     spaces: Spaces
     schedule_steps: int
     shards: int
-    is_new: bool
-    """No step has been counted yet."""
+    earlier_shards: int
+    """How many there were when all were last heard from."""
+    inheriting_shards: int
+    """Among how many the replay of `init_from` is dealt out. 0 once the run has steps of its own."""
 
 
 class Control(BaseModel):
@@ -70,6 +74,8 @@ class PolicyWeights(BaseModel):
 class ShardState(BaseModel):
     """From each shard, before it acknowledges a chunk."""
 
+    shards: int = 1
+    """Of how many it is one. A shard that has not yet heard of a change may lack rows that it will take over."""
     env_steps: int
     size: int
     episodes: int
@@ -104,3 +110,20 @@ class Score(BaseModel):
     mean_length: float
     fresh_return: float | None
     """Of a final snapshot, on seeds that took no part in choosing the best."""
+
+
+class Starts(BaseModel):
+    """From each sampler, for its successor under the same index."""
+
+    count: int
+
+
+class Playing(BaseModel):
+    """From the evaluator before each episode, for its successor."""
+
+    weights: int
+    """Their CRC."""
+    episodes: list[tuple[float, int]] = []
+    """The return and length of those that are done."""
+    tries: int = 0
+    """Of the next."""

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import zmq
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, RunFailed
 from headrace.network import is_local, read_secret
 from headrace.runtime import Runtime
 from headrace.store.records import Presence, Role
 from headrace.wire.keys import keys_from
-from headrace.wire.messages import BadMessage, Message
+from headrace.wire.messages import BadMessage, Message, Refused
 from headrace.wire.server import POLL_MILLISECONDS, count_bad_message, open_socket
 
 T = TypeVar("T")
@@ -53,7 +53,10 @@ class SocketLink:
                 answered = self._socket.poll(POLL_MILLISECONDS)
             if answered:
                 try:
-                    return read(runtime.codec.decode([part.buffer for part in self._socket.recv_multipart(copy=False)]))
+                    reply = runtime.codec.decode([part.buffer for part in self._socket.recv_multipart(copy=False)])
+                    if isinstance(reply.body, Refused):
+                        raise RunFailed(f"the {self._role} refused our {self._request.body.kind}: {reply.body.reason}")
+                    return read(reply)
                 except BadMessage as error:
                     count_bad_message(runtime, error)
             runtime.check_stop()

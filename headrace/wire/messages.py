@@ -74,7 +74,14 @@ class Gradient(BaseModel):
     report: dict[str, float] = Field(default_factory=dict)
 
 
-Body = AddRows | Added | SampleRows | Sampled | Ticket | Gradient
+class Refused(BaseModel):
+    """The reply to any request that was dropped, so that its sender does not try for ever."""
+
+    kind: Literal["refused"] = "refused"
+    reason: str
+
+
+Body = Refused | AddRows | Added | SampleRows | Sampled | Ticket | Gradient
 BodyT = TypeVar("BodyT", bound=Body)
 
 

@@ -15,7 +15,7 @@ from headrace.network import read_secret
 from headrace.runtime import Runtime
 from headrace.wire.codec import Codec
 from headrace.wire.keys import keys_from
-from headrace.wire.messages import BadMessage, Message
+from headrace.wire.messages import BadMessage, Message, Refused
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ class Server:
             handle(client.bytes, self._runtime.codec.decode([frame.buffer for frame in frames]))
         except BadMessage as error:
             count_bad_message(self._runtime, error)
+            self.reply(client.bytes, Message(Refused(reason=str(error)[:300])))
         return True
 
     def reply(self, client: bytes, message: Message) -> None:

@@ -30,3 +30,4 @@ spec:
         target: {type: AverageValue, averageValue: 800m}
   behavior:
     scaleUp: {stabilizationWindowSeconds: 60}  # start-up and a short warm-up do not count
+    scaleDown: {selectPolicy: Disabled}  # or it would undo `kubectl scale` for samplers that wait for a simulator

@@ -30,7 +30,10 @@ groups:
           summary: No Headrace service answers.
 
       - alert: HeadraceNonFiniteGradients
-        expr: sum by (run) (increase(headrace_dropped_total{reason="non_finite"}[5m])) > 0
+        # The second line is for an updater that had dropped some by its first scrape.
+        expr: |
+          sum by (run) (increase(headrace_dropped_total{reason="non_finite"}[5m])) > 0
+          or sum by (run) (headrace_dropped_total{reason="non_finite"} unless headrace_dropped_total offset 5m) > 0
         labels: {severity: warning}
         annotations:
           summary: Run {{ $labels.run }} has dropped gradients with a NaN or an infinity. Lower algo.lr, or use preprocess.

@@ -70,3 +70,15 @@ tests:
             exp_annotations:
               summary: Run a has dropped gradients with a NaN or an infinity. Lower algo.lr, or use preprocess.
       - {eval_time: 15m, alertname: HeadraceNonFiniteGradients, exp_alerts: []}
+
+  - name: a run that diverged before its first scrape raises it too
+    interval: 1m
+    input_series:
+      - {series: 'headrace_dropped_total{run="a", reason="non_finite"}', values: _ 100 100}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: HeadraceNonFiniteGradients
+        exp_alerts:
+          - exp_labels: {run: a, severity: warning}
+            exp_annotations:
+              summary: Run a has dropped gradients with a NaN or an infinity. Lower algo.lr, or use preprocess.

@@ -1,11 +1,14 @@
 """The evaluator service: scores the snapshot on offer. It needs no disk, and nobody waits for it until the end."""
 
 import math
+import zlib
+
+import numpy as np
 
 from headrace.evaluation import Evaluator
 from headrace.model import Model
 from headrace.runtime import Runtime
-from headrace.store.records import Control, Score, Snapshot, Version
+from headrace.store.records import Control, Playing, Score, Snapshot, Version
 
 
 class EvaluatorService:
@@ -13,9 +16,7 @@ class EvaluatorService:
         self._runtime = runtime
         runtime.claim(index)
         self._model = Model(runtime.config, runtime.join_run().spaces)
-        self._evaluator = Evaluator(
-            runtime.config, self._model, runtime.check_stop, lambda: runtime.metrics.drop("env_fault")
-        )
+        self._evaluator = Evaluator(runtime.config, self._model, runtime.check_stop, runtime.note_env_fault)
         runtime.on_close(self._evaluator.close)
         self._scored: Version | None = None
         self._episodes = runtime.metrics.counter("evaluator_episodes", "Greedy episodes played")
@@ -29,9 +30,11 @@ class EvaluatorService:
         if not control or control.snapshot in (None, self._scored) or not (snapshot := board.read(Snapshot)):
             return "updater"
         self._model.load_acting_weights(snapshot.weights)
-        mean_return, mean_length = self._play("selection")
+        count = self._runtime.config.eval.episodes
+        returns, lengths = np.array(self._play(snapshot, count)).T
+        mean_return, mean_length = returns[:count].mean(), lengths[:count].mean()
         self._return.set(mean_return)
-        fresh_return = self._play("final")[0] if snapshot.final else None
+        fresh_return = returns[count:].mean() if snapshot.final else None
         board.publish(
             Score(
                 snapshot=snapshot.version, mean_return=mean_return, mean_length=mean_length, fresh_return=fresh_return
@@ -40,8 +43,21 @@ class EvaluatorService:
         self._scored = snapshot.version
         return None
 
-    def _play(self, seeds: str) -> tuple[float, float]:
-        with self._runtime.metrics.phase("evaluate"):
-            episodes = self._evaluator.play(self._runtime.config.eval.episodes, seeds)
-        self._episodes.inc(len(episodes.returns))
-        return episodes.returns.mean(), episodes.lengths.mean()
+    def _play(self, snapshot: Snapshot, count: int) -> list[tuple[float, int]]:
+        """On the fixed seeds, and then for a final one on fresh seeds. It goes on where a dead evaluator left off."""
+        board, weights = self._runtime.board, zlib.crc32(snapshot.weights)
+        playing = board.read(Playing, self._runtime.index)
+        if not playing or playing.weights != weights or not playing.tries:
+            playing = Playing(weights=weights)
+        while (done := len(playing.episodes)) < count * (1 + snapshot.final):
+            playing.tries += 1
+            board.publish(playing, self._runtime.index)
+            with self._runtime.metrics.phase("evaluate"):
+                result = self._evaluator.play_one(
+                    "selection" if done < count else "final", done % count, playing.tries - 1
+                )
+            playing.episodes.append(result)
+            playing.tries = 0
+            self._episodes.inc()
+        board.publish(Playing(weights=weights), self._runtime.index)
+        return playing.episodes[: count * (1 + snapshot.final)]

@@ -35,6 +35,8 @@ class Batches:
         beta = replay.beta + (1 - replay.beta) * progress * replay.anneal_beta
         noise_shape = len(raw["row"]), model.spaces.action.width
         arrays = {name: raw[name] for name in (*model.spaces.layout, "next_observation", "length")}
+        for name in ("observation", "next_observation"):
+            arrays[name] = model.spaces.observations.values(raw[name])
         arrays["weight"] = raw["relative_priority"] ** beta
         for name in model.algorithm.noise_columns:
             arrays[name] = self._random.standard_normal(noise_shape, dtype=np.float32)

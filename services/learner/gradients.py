@@ -68,10 +68,11 @@ class Differentiator:
                 if (group := model.groups[name]).loss == loss_function
             }
             loss = loss_function(batch)
-            inputs = [parameter for members in parameters.values() for parameter in members]
-            gradients = iter(torch.autograd.grad(loss.rows, inputs, grad_outputs=row_weights))
+            inputs = [parameter for members in parameters.values() for parameter in members if parameter.requires_grad]
+            gradients = iter(torch.autograd.grad(loss.rows, inputs, grad_outputs=row_weights, materialize_grads=True))
             for name, members in parameters.items():
-                torch.cat([next(gradients).flatten() for _ in members], out=self.gradient[model.slices[name]])
+                parts = [next(gradients) if member.requires_grad else torch.zeros_like(member) for member in members]
+                torch.cat([part.flatten() for part in parts], out=self.gradient[model.slices[name]])
             report |= {name: value.detach() for name, value in loss.report.items()}
         return report
 

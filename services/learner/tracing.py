@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
@@ -21,8 +22,10 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
         node.replace_all_uses_with(node.args[0])
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        forward = torch.jit.trace(graph, examples, check_trace=False).forward
+    forward = graph.forward
+    if not any(map(_takes_a_mask, graph.graph.nodes)):
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            forward = torch.jit.trace(graph, examples, check_trace=False).forward
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
         # The optimizing executor spends its first calls profiling, and finds nothing to fuse on a CPU.
@@ -30,3 +33,8 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
             return forward(*inputs)
 
     return run
+
+
+def _takes_a_mask(node: Node) -> bool:
+    """As the backward passes of convolutions and norms do. TorchScript cannot record that, so Python runs the graph."""
+    return any(isinstance(argument, list) and argument and isinstance(argument[0], bool) for argument in node.args)

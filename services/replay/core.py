@@ -7,10 +7,11 @@ import numpy as np
 from headrace.config.schema import Config
 from headrace.moments import Moments
 from headrace.services.replay.ledger import StoredRows
-from headrace.services.replay.mapped import mapped
 from headrace.services.replay.ring import Ring
 from headrace.services.replay.selectors import Prioritized, Uniform
-from headrace.spaces import Columns, Spaces, row_bytes
+from headrace.services.replay.stacks import StackedRing
+from headrace.services.replay.totals import Total, counted
+from headrace.spaces import Array, Columns, Spaces, row_bytes
 from headrace.store.records import ShardState
 from headrace.wire.messages import (
     EPISODES,
@@ -24,26 +25,32 @@ from headrace.wire.messages import (
     window_layout,
 )
 
+REDRAWS = 20
+
+
+def open_ring(folder: Path, spaces: Spaces, capacity: int) -> Ring:
+    layout, frames = spaces.stored_layout, spaces.observation.frames
+    return Ring(folder, layout, capacity) if frames == 1 else StackedRing(folder, layout, capacity, frames)
+
 
 class Shard:
     def __init__(self, config: Config, spaces: Spaces, folder: Path, capacity: int) -> None:
         replay, preprocess = config.replay, config.preprocess
-        self._chunk_layout = chunk_layout(spaces.layout)
+        self._chunk_layout = chunk_layout(spaces.stored_layout)
         self._spaces, self._max_bytes = spaces, config.network.max_message_bytes
-        self.ring = Ring(folder, spaces.layout, capacity)
+        self._shards = config.topology.shards
+        self.ring = open_ring(folder, spaces, capacity)
         self._selector = (
             Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
         )
-        self._episode_totals = mapped(folder / "episodes.npy", "float64", (3,))
-        tracked = {
-            "observation": spaces.observation.width if preprocess.observation == "normalize" else 0,
-            "discounted_return": 1 if preprocess.reward == "normalize" else 0,
-        }
-        self._moments = {
-            name: mapped(folder / f"{name}_moments.npy", "float64", (1 + 2 * width,))
-            for name, width in tracked.items()
-            if width
-        }
+        self._numbers = spaces.observations.numbers // spaces.observation.frames
+        sizes = {"episodes": 3}  # how many, and the sums of their returns and lengths
+        if preprocess.observation == "normalize":
+            sizes["observation"] = 1 + 2 * self._numbers
+        if preprocess.reward == "normalize":
+            sizes["discounted_return"] = 3
+        steps = self.ring.ledger.env_steps
+        self._totals = {name: Total(folder / f"{name}_total.npy", size, steps) for name, size in sizes.items()}
 
     def add(self, message: Message) -> bool:
         """Returns False for a chunk that is already here."""
@@ -55,12 +62,9 @@ class Shard:
         self._check_values(chunk | episodes)
         if self.ring.ledger.has(request.sender, request.sequence):
             return False
+        self._stage({name: self._sum_up(name, chunk, episodes) for name in self._totals}, count)
         self.ring.append(chunk, request.sender, request.sequence)
         self._selector.admit(count)
-        returns, lengths = episodes["episode_return"], episodes["episode_length"]
-        self._episode_totals += (len(returns), returns.sum(), lengths.sum())
-        for name, packed in self._moments.items():
-            packed[:] = Moments.unpack(packed).merge(Moments.of(chunk[name])).pack()
         return True
 
     def sample(self, message: Message) -> Message:
@@ -68,9 +72,7 @@ class Shard:
         if request.rows * row_bytes(window_layout(self._spaces.layout, request.n_step)) > self._max_bytes:
             raise BadMessage(f"{request.rows} rows would not fit network.max_message_bytes")
         self._selector.update(feedback["row"], feedback["td_error"])
-        rows, priorities = self._selector.draw(
-            request.rows if self.ring.size else 0, np.random.default_rng(request.seed)
-        )
+        rows, priorities = self._draw(request.rows if self.ring.size else 0, np.random.default_rng(request.seed))
         reply = Sampled(mass=self._selector.mass, least_priority=self._selector.least_priority)
         return Message(reply, self.ring.windows(rows, request.n_step) | {"priority": priorities})
 
@@ -82,28 +84,62 @@ class Shard:
     def absorb(self, stored: StoredRows) -> None:
         """Takes the place of one of this run's shards."""
         self.inherit(stored)
+        theirs = {name: stored.array(f"{name}_total") for name in self._totals}
+        if stored.env_steps:
+            self._stage(
+                {name: copies[counted(copies, stored.env_steps), 1:] for name, copies in theirs.items()},
+                stored.env_steps,
+            )
         self.ring.ledger.take_over(stored)
-        self._episode_totals += stored.array("episodes")
-        for name, packed in self._moments.items():
-            packed[:] = Moments.unpack(packed).merge(Moments.unpack(stored.array(f"{name}_moments"))).pack()
 
     def state(self) -> ShardState:
-        episodes, return_sum, length_sum = self._episode_totals.tolist()
+        steps = self.ring.ledger.env_steps
+        totals = {name: total.at(steps) for name, total in self._totals.items()}
+        episodes, return_sum, length_sum = totals.pop("episodes").tolist()
         return ShardState(
-            env_steps=self.ring.ledger.env_steps,
+            shards=self._shards,
+            env_steps=steps,
             size=self.ring.size,
             episodes=int(episodes),
             return_sum=return_sum,
             length_sum=length_sum,
-            moments={name: packed.tobytes() for name, packed in self._moments.items() if packed[0]},
+            moments={name: packed.tobytes() for name, packed in totals.items() if packed[0]},
         )
+
+    def _sum_up(self, name: str, chunk: Columns, episodes: Columns) -> Array:
+        if name == "episodes":
+            returns = episodes["episode_return"]
+            return np.array([len(returns), returns.sum(), episodes["episode_length"].sum()])
+        values = (
+            self._spaces.observations.floats(chunk[name])[:, : self._numbers] if name == "observation" else chunk[name]
+        )
+        return Moments.of(values).pack()
+
+    def _stage(self, additions: Columns, steps: int) -> None:
+        now = self.ring.ledger.env_steps
+        for name, total in self._totals.items():
+            ours, more = total.at(now), additions[name]
+            merged = ours + more if name == "episodes" else Moments.unpack(ours).merge(Moments.unpack(more)).pack()
+            total.stage(merged, now, now + steps)
+
+    def _draw(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
+        """The few rows whose earlier frames have been overwritten are drawn again."""
+        rows, priorities = self._selector.draw(count, random)
+        for _ in range(REDRAWS):
+            if not isinstance(self.ring, StackedRing) or not (broken := ~self.ring.is_whole(rows)).any():
+                break
+            rows[broken], priorities[broken] = self._selector.draw(int(broken.sum()), random)
+        return rows, priorities
 
     def _check_values(self, columns: Columns) -> None:
         """One such row would spoil every batch that drew it, for as long as replay kept it."""
         for name, values in columns.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise BadMessage(f"{name} is not finite")
-        observation, action = self._spaces.observation, self._spaces.action
-        for name, space in (("observation", observation), ("next_observation", observation), ("action", action)):
-            if space.discrete and not 0 <= columns[name].min() <= columns[name].max() < space.n:
-                raise BadMessage(f"{name} lies outside its space")
+        action, observations = self._spaces.action, self._spaces.observations
+        if action.discrete and not 0 <= columns["action"].min() <= columns["action"].max() < action.n:
+            raise BadMessage("action lies outside its space")
+        if len(observations.classes) or observations.pixels:
+            for name in ("observation", "next_observation"):
+                if not observations.are_sound(columns[name]):
+                    raise BadMessage(f"{name} lies outside its space")

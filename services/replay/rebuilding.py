@@ -3,88 +3,108 @@
 import json
 import logging
 import shutil
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from headrace.config.identity import identity
 from headrace.config.schema import Config
-from headrace.errors import ConfigError, InUse
-from headrace.runs.disk import sync, write_atomically
+from headrace.errors import ConfigError
+from headrace.runs.disk import sync
 from headrace.runs.folder import RunFolder
 from headrace.services.replay.core import Shard
 from headrace.services.replay.ledger import StoredRows
-from headrace.spaces import Spaces
+from headrace.services.replay.owner import NAME, Owner
+from headrace.store.records import RunInfo
 
 log = logging.getLogger(__name__)
 
-OWNER = "identity.json"
 REPLACES = "replaces.json"
 
 
-def open_shard(config: Config, spaces: Spaces, index: int, inherit: bool) -> Shard:
+def open_shard(config: Config, run: RunInfo, index: int) -> Shard:
     """No row is dropped: a shard that holds more than its share of `replay.capacity` keeps room for what it holds."""
-    folder, count = RunFolder(config.out), config.topology.shards
+    folder = RunFolder(config.out)
     path = folder.shard_path(index)
     with ExitStack() as locks:
         locks.enter_context(folder.lock("rebuild", wait=True))
         for unfinished in path.parent.glob("*.next"):
             _take_their_place(unfinished)
-        own = _stored(folder, index, count, locks, held=index)
-        for stored in own:
-            _check_owner(stored.folder, config)
-        inherited = _inherited(config, index, locks) if inherit and not own else []
-        capacity = max(config.shard_capacity(index), sum(stored.size for stored in own + inherited))
+        own = _own(folder, run, index, locks)
+        inherited = _inherited(config, index, run.inheriting_shards, locks) if not own else []
+        # A full shard counts as its capacity, although a kill in mid-write leaves it a chunk short.
+        held = sum(stored.capacity if stored.oldest else stored.size for stored in own + inherited)
+        capacity = max(config.shard_capacity(index), held)
         if inherited or any((stored.folder, stored.capacity) != (path, capacity) for stored in own):
-            _rebuild(config, spaces, path, capacity, own, inherited)
-        elif not own:
-            shutil.rmtree(path, ignore_errors=True)  # it has no rows, and may have another capacity
-            write_atomically(path / OWNER, json.dumps(identity(config)).encode())
-    return Shard(config, spaces, path, capacity)
+            _rebuild(config, run, path, capacity, own, inherited)
+        elif not own:  # it has no rows, and may have another capacity
+            (path / NAME).unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True)
+        shard = Shard(config, run.spaces, path, capacity)
+        Owner.write(path, run.id, run.shards)
+    return shard
 
 
-def _stored(run: RunFolder, index: int, count: int, locks: ExitStack, held: int | None = None) -> list[StoredRows]:
-    """The shards of `run` that have rows and fall to shard `index` of `count`. No one else may be using them."""
-    ours = [shard for shard in run.shards() if shard % count == index]
-    for shard in ours:
-        if shard != held:
-            locks.enter_context(run.lock(f"shard-{shard}"))
-    return [rows for shard in ours if (rows := StoredRows.of(run.shard_path(shard)))]
+def _own(folder: RunFolder, run: RunInfo, index: int, locks: ExitStack) -> list[StoredRows]:
+    owners = _owners(folder, index, run.shards)
+    earlier = min(owners[index].shards, run.earlier_shards) if index in owners else 0
+    for missing in set(range(index + run.shards, earlier, run.shards)) - owners.keys():
+        raise ConfigError(
+            f"topology.shards: shard {missing} is on another disk, so its steps cannot be taken over; keep {earlier}"
+        )
+    for shard in owners.keys() - {index}:
+        locks.enter_context(folder.lock(f"shard-{shard}"))
+    for shard, owner in owners.items():
+        if owner.run != run.id and StoredRows.of(path := folder.shard_path(shard)):
+            raise ConfigError(
+                f"{path} holds the steps of an earlier run of this name; delete it, or choose another name"
+            )
+    return _with_rows(folder, owners)
 
 
-def _inherited(config: Config, index: int, locks: ExitStack) -> list[StoredRows]:
+def _inherited(config: Config, index: int, heirs: int, locks: ExitStack) -> list[StoredRows]:
     inherited = []
-    for run in sorted({RunFolder(Path(source.run)).path for source in config.init_from if source.replay}):
-        if not index and not RunFolder(run).shards():
-            raise ConfigError(f"init_from: {run} has no replay")
+    paths = {RunFolder(Path(source.run)).path for source in config.init_from if source.replay and index < heirs}
+    for source in map(RunFolder, sorted(paths)):
+        owners = _owners(source, index, heirs)
+        count = max((owner.shards for owner in owners.values()), default=1)
+        for missing in set(range(index, count, heirs)) - owners.keys():
+            advice = f"; if each has its own disk, set topology.shards to {count}" * (count > 1)
+            raise ConfigError(f"init_from: shard {missing} of the replay of {source.path} is not here{advice}")
         try:
-            inherited += _stored(RunFolder(run), index, config.topology.shards, locks)
-        except InUse:
-            raise ConfigError(f"init_from: {run} is training; stop it, so that its replay holds still") from None
+            for shard in owners:
+                locks.enter_context(source.keep_still(f"shard-{shard}"))
+        except BlockingIOError:
+            raise ConfigError(
+                f"init_from: {source.path} is training; stop it, so that its replay holds still"
+            ) from None
+        inherited += _with_rows(source, owners)
     return inherited
 
 
-def _check_owner(path: Path, config: Config) -> None:
-    """A shard on a disk of its own may outlive its run's folder."""
-    ours = identity(config)
-    for key, value in json.loads((path / OWNER).read_text()).items():
-        if ours.get(key) != value:
-            raise ConfigError(f"{key}: {path} holds the steps of a run in which it is {value}; choose another --name")
+def _owners(folder: RunFolder, index: int, count: int) -> dict[int, Owner]:
+    """Of the shards on this disk that fall to shard `index` of `count`."""
+    ours = [shard for shard in folder.shards() if shard % count == index]
+    return {shard: owner for shard in ours if (owner := Owner.read(folder.shard_path(shard)))}
+
+
+def _with_rows(folder: RunFolder, shards: Iterable[int]) -> list[StoredRows]:
+    return [rows for shard in shards if (rows := StoredRows.of(folder.shard_path(shard)))]
 
 
 def _rebuild(
-    config: Config, spaces: Spaces, path: Path, capacity: int, own: list[StoredRows], inherited: list[StoredRows]
+    config: Config, run: RunInfo, path: Path, capacity: int, own: list[StoredRows], inherited: list[StoredRows]
 ) -> None:
     """The rename to `.next` commits it. A kill before that changes nothing, and after it the next start goes on."""
     log.info("replay: moving %d steps into %s", sum(stored.size for stored in own + inherited), path.name)
     partial = path.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        shard = Shard(config, spaces, partial, capacity)
+        shard = Shard(config, run.spaces, partial, capacity)
         for stored in inherited:
             shard.inherit(stored)
         for stored in own:
             shard.absorb(stored)
-        (partial / OWNER).write_text(json.dumps(identity(config)))
+        Owner.write(partial, run.id, run.shards)
         (partial / REPLACES).write_text(json.dumps([path.name, *(stored.folder.name for stored in own)]))
         for file in (*partial.iterdir(), partial):
             sync(file)

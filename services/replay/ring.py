@@ -16,7 +16,8 @@ class Ring:
 
     A step's next observation is the observation of its env's next step, and `link` says how many rows further
     on that is. Links point forward only, so a live row's successor is live too. Where there is no next step, at
-    an episode's end or the newest step of an env, the observation is kept in `tails`, at index −link.
+    an episode's end or the newest step of an env, the observation is kept in `tails`, at index ~link.
+    No link is 0, which is what a page holds that never reached the disk.
     """
 
     def __init__(self, folder: Path, layout: Layout, capacity: int) -> None:
@@ -53,7 +54,7 @@ class Ring:
         for name, column in self._columns.items():
             column[slots] = chunk[name][order]
         self._link[slots] = 1
-        self._link[slots[has_tail]] = -self._keep_tails(chunk["next_observation"][order[has_tail]])
+        self._link[slots[has_tail]] = ~self._keep_tails(chunk["next_observation"][order[has_tail]])
         self.ledger.commit(len(rows), sender, sequence)
 
         first_of_env = np.roll(last_of_env, 1)
@@ -72,12 +73,16 @@ class Ring:
                 column[ours] = stored.array(name)[slots]
             link = stored.array("link")[slots]
             if (has_tail := link <= 0).any():
-                link[has_tail] = -self._keep_tails(stored.array("tails")[-link[has_tail]])
+                link[has_tail] = ~self._keep_tails(stored.array("tails")[~link[has_tail]])
             self._link[ours] = link
             self.ledger.commit_copied(len(slots))
 
     def windows(self, rows: Array, n_step: int) -> Columns:
         """Up to `n_step` steps from each row on, stopping at an episode's end or at the env's newest step."""
+        return self._walk(rows, n_step)[0]
+
+    def _walk(self, rows: Array, n_step: int) -> tuple[Columns, Array]:
+        """The windows, and the last row of each."""
         last = rows % self.capacity
         window = {name: column.take(last, axis=0) for name, column in self._columns.items()}
         rewards = np.zeros((len(rows), n_step), dtype=np.float32)
@@ -92,10 +97,10 @@ class Ring:
             link = self._link[last]
         has_tail = link <= 0
         next_observation = self._columns["observation"].take((last + link * ~has_tail) % self.capacity, axis=0)
-        next_observation[has_tail] = self._tails.rows[-link[has_tail]]
+        next_observation[has_tail] = self._tails.rows[~link[has_tail]]
         terminated = self._columns["terminated"][last]
         ending = {"length": length, "terminated": terminated, "next_observation": next_observation}
-        return window | ending | {"reward": rewards, "row": rows}
+        return window | ending | {"reward": rewards, "row": rows}, rows + (last - rows) % self.capacity
 
     def _claim_disk(self, count: int) -> None:
         """A little ahead, so that a short run does not take the disk for its whole capacity."""
@@ -109,12 +114,12 @@ class Ring:
     def _continue_episode(self, previous: int, row: int) -> None:
         if previous >= self.ledger.oldest:
             slot = previous % self.capacity
-            self._free_tails.append(-int(self._link[slot]))
+            self._free_tails.append(~int(self._link[slot]))
             self._link[slot] = row - previous
 
     def _tails_of(self, start: int, stop: int) -> Array:
         link = self._link[np.arange(start, stop) % self.capacity]
-        return -link[link <= 0]
+        return ~link[link < 0]
 
     def _keep_tails(self, observations: Array) -> Array:
         count, before = len(observations), len(self._tails.rows)

@@ -19,7 +19,7 @@ class ReplayService:
         runtime.claim(self._index)
         run = runtime.join_run()
         with runtime.pulse.unwatched():  # copying a large shard takes its time
-            self._shard = open_shard(config, run.spaces, self._index, inherit=run.is_new)
+            self._shard = open_shard(config, run, self._index)
         self._added = metrics.counter("replay_rows_added", "Steps stored")
         self._sampled = metrics.counter("replay_rows_sampled", "Rows served to learners")
         metrics.gauge("replay_capacity", "Steps that this shard can hold").set(self._shard.ring.capacity)
@@ -30,7 +30,8 @@ class ReplayService:
         self._publish()
 
     def tick(self) -> None:
-        self._server.serve(self._answer, "request", POLL_MILLISECONDS)
+        if not self._server.serve(self._answer, "request", POLL_MILLISECONDS):
+            self._publish()  # an updater that starts just as we do may have taken our state for a leftover
 
     def handle(self, request: Message) -> Message:
         metrics = self._runtime.metrics
@@ -62,5 +63,6 @@ class ReplayService:
                 self._runtime.on_close(folder.lock(f"shard-{candidate}").close)
                 return candidate
         raise ConfigError(
-            f"topology.shards: another replay service already holds {'each' if index is None else 'that'} shard"
+            f"topology.shards (HEADRACE_SHARDS in containers): is {shards}, "
+            f"and another replay service already holds {'each' if index is None else 'that'} shard"
         )

@@ -3,16 +3,17 @@
 import numpy as np
 
 from headrace.envs.stepping import Step
-from headrace.spaces import Array, Columns, Layout
+from headrace.spaces import Array, Columns, Spaces
 from headrace.wire.messages import chunk_layout
 
 
 class ChunkBuilder:
     """An episode stays on one shard, so windows never span two. An env's episodes take the shards in turn."""
 
-    def __init__(self, layout: Layout, envs: int, shards: int, first_shard: int, gamma: float) -> None:
+    def __init__(self, spaces: Spaces, envs: int, shards: int, first_shard: int, gamma: float) -> None:
         self.rows = 0
-        self._layout, self._shards, self._gamma = chunk_layout(layout), shards, gamma
+        self._layout, self._shards, self._gamma = chunk_layout(spaces.stored_layout), shards, gamma
+        self._newest_frame = spaces.newest_frame
         self._env = np.arange(envs)
         self._shard = (self._env + first_shard) % shards
         self._return = np.zeros(envs)
@@ -27,7 +28,8 @@ class ChunkBuilder:
         self._length = self._length + step.real
         self._steps.append(
             step._asdict()
-            | {"observation": observation, "action": action, "env": self._env, "shard": self._shard}
+            | {"observation": self._newest_frame(observation), "first": self._length == 1, "action": action}
+            | {"next_observation": self._newest_frame(step.next_observation), "env": self._env, "shard": self._shard}
             | {"episode_return": self._return, "episode_length": self._length}
             | {"discounted_return": self._discounted_return}
         )

@@ -8,7 +8,7 @@ from headrace.metrics import Metrics
 from headrace.model import Model
 from headrace.seeds import derived_seed, random_stream
 from headrace.services.sampler.chunks import ChunkBuilder
-from headrace.services.sampler.exploration import make_exploration, uniform_actions
+from headrace.services.sampler.exploration import make_exploration
 from headrace.spaces import Array
 
 
@@ -16,15 +16,16 @@ class Sampler:
     """Its random numbers follow from the run's step count, so a restarted sampler goes on as the old one would have."""
 
     def __init__(
-        self, config: Config, envs: EnvBatch, index: int, episodes: int, schedule_steps: int, metrics: Metrics
+        self, config: Config, envs: EnvBatch, who: tuple[int, int], episodes: int, schedule_steps: int, metrics: Metrics
     ) -> None:
-        """`episodes` is how many the run has had."""
+        """`who` is its index, and how many have had that before it. `episodes` is how many the run has had."""
         spaces, topology = envs.spaces, config.topology
         self.model = Model(config, spaces)
-        first_shard = index + episodes // (envs.count * topology.samplers)
-        self.chunks = ChunkBuilder(spaces.layout, envs.count, topology.shards, first_shard, config.algo.gamma)
+        index, rounds = who[0], episodes // envs.count
+        first_shard = index + (rounds + topology.samplers - 1 - index % topology.samplers) // topology.samplers
+        self.chunks = ChunkBuilder(spaces, envs.count, topology.shards, first_shard, config.algo.gamma)
         self._envs, self._warmup, self._metrics = envs, config.replay.warmup, metrics
-        self._seed, self._index = config.seed, index
+        self._seed, self._who = config.seed, who
         self._random = np.random.default_rng(0)
         self.exploration = make_exploration(
             config.algo.exploration, spaces.action, envs.count, schedule_steps, self._random
@@ -33,10 +34,10 @@ class Sampler:
     def step(self, env_steps: int) -> None:
         """Steps every env once."""
         if not self.chunks.rows:
-            stream = random_stream(self._seed, "exploration", self._index, env_steps)
+            stream = random_stream(self._seed, "exploration", *self._who, env_steps)
             self._random.bit_generator.state = stream.bit_generator.state
         with self._metrics.phase("env"):
-            observations = self._envs.observe(lambda: derived_seed(self._seed, "envs", self._index, env_steps))
+            observations = self._envs.observe(lambda: derived_seed(self._seed, "envs", *self._who, env_steps))
         with self._metrics.phase("act"):
             actions = self._act(observations, env_steps)
         with self._metrics.phase("env"):
@@ -47,7 +48,7 @@ class Sampler:
     def _act(self, observations: Array, env_steps: int) -> Array:
         spaces = self._envs.spaces
         if env_steps < self._warmup:
-            actions = uniform_actions(spaces.action, len(observations), self._random)
+            actions = spaces.action.uniform(len(observations), self._random)
         else:
             actions = self.exploration.perturb(self.model.act(observations, self._random), env_steps)
         return actions.astype(spaces.layout["action"][0], copy=False)  # before the env runs it, so both agree

@@ -9,12 +9,6 @@ from headrace.config.algorithms import EpsilonSettings, NoiseSettings
 from headrace.spaces import Array, Space
 
 
-def uniform_actions(space: Space, count: int, random: np.random.Generator) -> Array:
-    if space.discrete:
-        return random.integers(space.n, size=count)
-    return random.uniform(-1, 1, (count, space.width))
-
-
 class Exploration(Protocol):
     def level(self, env_steps: int) -> float:
         """σ or ε."""
@@ -76,7 +70,7 @@ class EpsilonGreedy:
 
     def perturb(self, actions: Array, env_steps: int) -> Array:
         explores = self._random.random(len(actions)) < self.level(env_steps)
-        return np.where(explores, uniform_actions(self._space, len(actions), self._random), actions)
+        return np.where(explores, self._space.uniform(len(actions), self._random), actions)
 
     def restart(self, envs: Array) -> None:
         pass

@@ -9,7 +9,7 @@ from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError
 from headrace.runtime import Runtime
 from headrace.services.sampler.core import Sampler
-from headrace.store.records import Control, PolicyVersion, PolicyWeights
+from headrace.store.records import Control, PolicyVersion, PolicyWeights, Starts
 from headrace.wire.links import Link
 from headrace.wire.messages import Added, AddRows, Message
 
@@ -22,7 +22,7 @@ class SamplerService:
         self._runtime, self._shards = runtime, shards
         config, metrics = runtime.config, runtime.metrics
         runtime.claim(index)
-        self._envs = envs = EnvBatch(config.env, config.sampler.envs, lambda: metrics.drop("env_fault"))
+        self._envs = envs = EnvBatch(config.env, config.sampler.envs, runtime.note_env_fault, config.recovery.timeout)
         runtime.on_close(envs.close)
         run = runtime.join_run()
         if envs.spaces != run.spaces:
@@ -30,7 +30,10 @@ class SamplerService:
         episodes = sum(
             shard.episodes for shard in runtime.wait_for("replay", lambda: runtime.board.shards(len(shards)))
         )
-        self._sampler = Sampler(config, envs, runtime.index, episodes, run.schedule_steps, metrics)
+        # The episode that killed our predecessor must not come again, so a successor has streams of its own.
+        earlier = (runtime.board.read(Starts, runtime.index) or Starts(count=0)).count
+        runtime.board.publish(Starts(count=earlier + 1), runtime.index)
+        self._sampler = Sampler(config, envs, (runtime.index, earlier), episodes, run.schedule_steps, metrics)
 
         # The last vector step may carry a chunk past its size, and it must still fit a shard.
         self._chunk_rows = min(

@@ -1,5 +1,6 @@
 """Hands tickets to learners and applies what comes back."""
 
+import logging
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -11,6 +12,8 @@ from headrace.metrics import Metrics
 from headrace.services.updater.core import Updater
 from headrace.services.updater.reports import Reports
 from headrace.wire.messages import Gradient, Ticket
+
+log = logging.getLogger(__name__)
 
 MAX_NON_FINITE_IN_A_ROW = 100
 
@@ -36,7 +39,7 @@ class Dispatcher:
         self._tickets: dict[int, Ticket] = {}  # by learner
         self._rounds: dict[int, Round] = {}  # by ticket number
         self._numbers = count()
-        self._non_finite_in_a_row = 0
+        self._env, self._non_finite_in_a_row, self._has_warned = config.env.id, 0, False
         self._reusable: list[tuple[Tensor, tuple[str, ...]]] = []
         self._applied = metrics.counter("updates_applied", "By this process, so that a resume is no leap in the rate")
         self._staleness = metrics.histogram("staleness", "Updates since a gradient's weights", (0, 1, 2, 4, 8, 16, 32))
@@ -142,9 +145,13 @@ class Dispatcher:
             return True
         self._metrics.drop("non_finite")
         self._non_finite_in_a_row += 1
+        slices = self._updater.model.slices
+        groups = [name for name in ticket.groups if not gradient[slices[name]].square().sum().isfinite()]
+        what = f"{self._env}: the gradient of {' and '.join(groups)} was NaN or infinite"
+        advice = "lower algo.lr, or scale the observations and rewards with preprocess"
         if self._non_finite_in_a_row >= MAX_NON_FINITE_IN_A_ROW:
-            raise RunFailed(
-                f"{MAX_NON_FINITE_IN_A_ROW} gradients in a row were not finite; "
-                "lower algo.lr, or scale the observations and rewards with preprocess"
-            )
+            raise RunFailed(f"{what}, {MAX_NON_FINITE_IN_A_ROW} times in a row; {advice}")
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s, so it was dropped; if that goes on, %s", what, advice)
         return False

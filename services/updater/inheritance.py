@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from headrace.config.identity import changes
 from headrace.config.schema import Config, Source
 from headrace.errors import ConfigError
 from headrace.model import Model
@@ -32,8 +33,9 @@ def _read(source: Source, config: Config, model: Model) -> Checkpoint:
     folder = RunFolder.existing(Path(source.run))
     if folder.manifest().spaces != model.spaces:
         raise ConfigError("its env has other spaces")
-    if folder.config().preprocess != config.preprocess:
-        raise ConfigError("its preprocess settings differ, and its weights depend on them")
+    for key, change in changes(folder.config(), config).items():
+        if key.startswith(("preprocess.", "algo.activation")):
+            raise ConfigError(f"its weights depend on {key}, which differs ({change})")
     return Shelf(folder).find(source.checkpoint).checkpoint
 
 
@@ -43,7 +45,9 @@ def _load_group(model: Model, name: str, checkpoint: Checkpoint) -> None:
     prefix = next(key for key, module in model.named_modules() if module is group.network) + "."
     ours = {names[parameter]: tuple(parameter.shape) for parameter in group.network.parameters()}
     if {key: array.shape for key, array in saved.items() if key.startswith(prefix)} != ours:
-        raise ConfigError(f"it has no {name} of this network's shape; match algo, or leave {name} out of groups")
+        raise ConfigError(
+            f"it has no {name} of this network's shape; match its algorithm and layers, or leave {name} out of groups"
+        )
     target: nn.Module = group.target or group.network
     for parameter, follower in zip(group.network.parameters(), target.parameters(), strict=True):
         values = saved[names[parameter]]

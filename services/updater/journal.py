@@ -3,6 +3,7 @@
 import csv
 import time
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -43,9 +44,9 @@ class Journal:
             self.waiting.setdefault(env_steps, {}).update(values)
 
     def add_histograms(self, env_steps: int, samples: dict[str, Tensor]) -> None:
-        for name, values in samples.items():
-            if env_steps > self._written_steps and (finite := values[values.isfinite()]).numel():
-                self._add_event(step=env_steps, summary=histogram(name, finite, bins=64))
+        for name, values in samples.items() if env_steps > self._written_steps else ():
+            with suppress(ValueError):  # they are not finite, or too close together for their size to make bins
+                self._add_event(step=env_steps, summary=histogram(name, values, bins=64))
 
     def write(self, held: Container[int] = ()) -> None:
         """Writes the rows before the first of the `held` steps."""

@@ -35,7 +35,7 @@ class Recorder:
         self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics)
         self._journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
         for env_steps, row in manifest.unwritten_rows.items():
-            if env_steps <= self._counters.recorded_steps and env_steps < config.steps:  # others will be made again
+            if env_steps <= self._counters.recorded_steps:  # others will be made again
                 self._journal.add(env_steps, row)
         spent = max(manifest.wall_seconds, float(self._journal.last_row.get("wall_seconds") or 0))
         self._clock_origin = runtime.started - spent
@@ -102,16 +102,20 @@ class Recorder:
         if self._final_deadline and time.monotonic() > self._final_deadline:
             log.warning("the last evaluation took longer than eval.final_wait, so the summary has no eval_return")
             return self._finish(None)
-        self._journal.write(held=self.evaluations.pending_steps)
+        self._journal.write(held=self.evaluations.pending_steps | self._final_row)
         if time.monotonic() - self._saved_at > self._config.log.checkpoint_seconds:
             self._save()
 
     def close(self) -> None:
         if not self.finished:
             self._save()
-            # The final row is left for the resumed run, which will have its score.
-            self._journal.write(held={self._counters.recorded_steps} if self.finishing else ())
+            self._journal.write(held=self._final_row)
         self._journal.close()
+
+    @property
+    def _final_row(self) -> set[int]:
+        """It waits for its score, also across a restart."""
+        return {step for step in self._journal.waiting if step >= self._config.steps}
 
     def _note(self, env_steps: int, values: dict[str, float]) -> None:
         self._journal.add(env_steps, values)

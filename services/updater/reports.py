@@ -1,7 +1,6 @@
 """What learners report of their losses, kept for metrics, progress.csv and histograms."""
 
 from collections import defaultdict
-from statistics import fmean
 
 from torch import Tensor
 
@@ -42,7 +41,7 @@ class Reports:
 
     def take_means(self) -> dict[str, float]:
         """Since the last call."""
-        means = {name: fmean(values) for name, values in self._reports.items()}
+        means = {name: sum(values) / len(values) for name, values in self._reports.items()}
         self._reports.clear()
         return means
 

@@ -1,15 +1,15 @@
 """The updater service: reads how far the samplers are, makes the updates that are owed, and publishes."""
 
+import json
 import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from headrace.bottleneck import find_bottleneck
-from headrace.config.identity import fingerprint
+from headrace.config.identity import identity
 from headrace.config.loading import check_spaces
 from headrace.envs.drivers import probe_spaces
-from headrace.errors import ConfigError
 from headrace.model import Model, choose_device
 from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
@@ -20,6 +20,7 @@ from headrace.services.updater.experience import Experience
 from headrace.services.updater.inheritance import inherit
 from headrace.services.updater.learners import Learners, LocalLearners
 from headrace.services.updater.recorder import Recorder
+from headrace.spaces import Spaces
 from headrace.store.board import Board
 from headrace.store.records import Control, PolicyWeights, RunInfo
 
@@ -31,12 +32,18 @@ BURST_SECONDS = 0.2
 
 
 class UpdaterService:
-    def __init__(self, runtime: Runtime, local_learners: Callable[[Model], LocalLearners] = lambda _: {}) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        local_learners: Callable[[Model], LocalLearners] = lambda _: {},
+        spaces: Spaces | None = None,
+    ) -> None:
+        """Without `spaces` it makes the env, to learn them."""
         self._runtime = runtime
         config, board, metrics = runtime.config, runtime.board, runtime.metrics
-        folder = RunFolder(config.out)
+        self._folder = folder = RunFolder(config.out)
         runtime.on_close(folder.lock("updater").close)
-        device, spaces = choose_device(config.device), probe_spaces(config.env)
+        device, spaces = choose_device(config.device), spaces or probe_spaces(config.env)
         check_spaces(config, spaces)
         model = Model(config, spaces, device)
         folder.check(config)
@@ -44,6 +51,8 @@ class UpdaterService:
         shelf = Shelf(folder)
         if saved := shelf.resume():
             log.info("resuming at step %d, update %d", saved.counters.env_steps, saved.counters.updates)
+        elif folder.exists():
+            log.info("the run has no checkpoint, so it learns from its first weights again, on the steps that it has")
         inherited = inherit(config, model) if not saved else {}  # before `begin`, so that a mistake leaves no run
         self._manifest = manifest = folder.begin(config, spaces)
         self._updater = updater = Updater(config, model, manifest.schedule_steps, saved)
@@ -72,11 +81,13 @@ class UpdaterService:
         board.forget_earlier_runs()
         board.publish(
             RunInfo(
-                fingerprint=fingerprint(config),
+                id=manifest.id,
+                identity=json.dumps(identity(config)),
                 spaces=spaces,
                 schedule_steps=manifest.schedule_steps,
                 shards=config.topology.shards,
-                is_new=not counters.env_steps,
+                earlier_shards=manifest.shards,
+                inheriting_shards=0 if counters.env_steps else manifest.shards_at_creation,
             )
         )
         self._publish()
@@ -121,15 +132,12 @@ class UpdaterService:
             return False
         shards = experience.shards
         if shards.env_steps < counters.env_steps:
-            if len(shards) < self._manifest.shards:
-                raise ConfigError(
-                    f"topology.shards: the run's steps lie in {self._manifest.shards} shards, "
-                    "and shards that do not share a disk cannot be removed"
-                )
             log.warning("replay has %d of %d steps; collecting the rest again", shards.env_steps, counters.env_steps)
         if shards.env_steps != counters.env_steps:
             self._updater.adopt(experience.moments())
-        self._manifest.shards = len(shards)
+        if self._manifest.shards != len(shards):
+            self._manifest.shards = len(shards)
+            self._folder.write_manifest(self._manifest)
         counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 

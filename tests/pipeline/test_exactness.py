@@ -117,7 +117,11 @@ def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
         )
         paths = [*run.path.glob("checkpoints/[bl]*"), *run.path.glob("replay/*/*/*")]
         curves = [row | {"wall_seconds": 0} for row in progress(run)]
-        return {path.relative_to(run.path): path.read_bytes() for path in paths if path.name != "senders.npy"}, curves
+        return {
+            path.relative_to(run.path): path.read_bytes()
+            for path in paths
+            if path.name not in ("senders.npy", "shard.json")
+        }, curves
 
     first, again, other = files("first", 0), files("again", 0), files("other", 1)
     assert first == again
@@ -141,8 +145,12 @@ def test_single_mode_gives_the_same_bytes_twice_and_others_for_another_seed():
             },
         ),
         (train_here, {"env": {"id": "tiny_envs:Lottery-v0", "max_episode_steps": 75}, "algo": "dqn"}),
+        (
+            train_here,
+            {"env": {"id": "Pendulum-v1", "max_episode_steps": 20}, "topology": SINGLE | {"samplers": 2, "shards": 3}},
+        ),
     ],
-    ids=["sac", "prioritized", "everything", "dqn"],
+    ids=["sac", "prioritized", "everything", "dqn", "between turns"],
 )
 def test_in_single_mode_a_restart_at_an_episodes_end_changes_no_bit(train, settings):
     def weights_after(*stops):

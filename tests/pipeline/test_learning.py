@@ -62,5 +62,5 @@ def test_the_eval_command_scores_either_checkpoint_repeatably():
     for observation, cause in (([[1, 0, 0]], "shape"), ([1, 0, np.nan], "NaN")):
         with pytest.raises(ValueError, match=cause):
             policy.predict(observation)
-    with pytest.raises(headrace.ConfigError, match=r"has no 7; it has best \(step 150\)"):
+    with pytest.raises(headrace.ConfigError, match=r"has none called 7; it has best \(step 150\)"):
         headrace.load(run, checkpoint=7)

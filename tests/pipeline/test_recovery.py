@@ -72,6 +72,7 @@ def echo_score(run):
     return total / 10
 
 
+@pytest.mark.timed
 def test_each_role_then_redis_then_everything_is_killed_and_nothing_is_lost(redis_server, tmp_path):
     config = traced(tmp_path, store=redis_server.url, topology={"learners": 2, "shards": 2}, **{"log.every": 100})
     with cli_in_background("train", config, "--steps", FOREVER) as training:
@@ -83,13 +84,14 @@ def test_each_role_then_redis_then_everything_is_killed_and_nothing_is_lost(redi
         with updates_flow_again(10):
             redis_server.stop()
             redis_server.start()
-        status_once("run", lambda status: len(status.services) == 7)
+        acknowledged = status_once("run", lambda status: len(status.services) == 7).env_steps
         family = [psutil.Process(training.pid), *psutil.Process(training.pid).children(recursive=True)]
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         redis_server.stop()
 
+    assert audit("run", tmp_path / "tally", CHUNK) >= acknowledged
     with ExitStack() as running:
         with updates_flow_again(20, [process.pid for process in family]):
             redis_server.start()
@@ -105,7 +107,8 @@ def test_each_role_then_redis_then_everything_is_killed_and_nothing_is_lost(redi
     assert echo_score(run) > 8.5
 
 
-def test_a_frozen_service_is_killed_before_its_successor_starts(tmp_path):
+@pytest.mark.timed
+def test_frozen_services_are_killed_and_their_successors_get_their_locks(tmp_path):
     with cli_in_background("train", traced(tmp_path), "--steps", FOREVER) as training:
         status = status_once("run", lambda status: status.updates)
         frozen = {role: psutil.Process(*pids(status, role)) for role in ("updater", "replay", "sampler")}
@@ -114,20 +117,21 @@ def test_a_frozen_service_is_killed_before_its_successor_starts(tmp_path):
                 process.suspend()
         assert not any(map(is_alive, frozen.values()))
         training.terminate()
-        assert training.communicate()[1].count("because it was frozen") == 3
+        assert training.communicate()[1].count("Restarting") == 3
     assert audit("run", tmp_path / "tally", CHUNK) == status_once("run", bool).env_steps
 
 
+@pytest.mark.timed
 def test_a_killed_supervisor_leaves_no_process_however_stuck_and_the_run_is_saved(tmp_path):
     env = {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": "hang", "at": 400}}
-    config = small_config(env, steps=FOREVER, out="run", log={"checkpoint_seconds": 1000})
+    config = small_config(env, steps=FOREVER, out="run", log={"checkpoint_seconds": 1000}, sampler={"chunk": 1})
     with cli_in_background("train", save_config(tmp_path / "config.yaml", config)) as training:
-        status = status_once("run", lambda status: status.updates == 284 and pids(status, "evaluator"))
+        status = status_once("run", lambda status: status.updates == 299 and pids(status, "evaluator"))
         family = psutil.Process(training.pid).children(recursive=True)
         psutil.Process(*pids(status, "evaluator")).suspend()
         training.kill()
         wait_until(lambda: not any(map(is_alive, family)), seconds=10)
-    assert headrace.load("run", "latest").env_steps == 384
+    assert headrace.load("run", "latest").env_steps == 399
 
 
 @pytest.mark.parametrize(
@@ -135,7 +139,7 @@ def test_a_killed_supervisor_leaves_no_process_however_stuck_and_the_run_is_save
 )
 def test_an_env_that_hangs_or_crashes_once_does_not_end_the_run(tmp_path, fault, cause):
     env = {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": fault, "at": 150, "marker": str(tmp_path / "done")}}
-    config = small_config(env, steps=400, out="run", recovery={"timeout": 3})
+    config = small_config(env, steps=400, out="run", recovery={"timeout": 6})
     result = cli("train", save_config(tmp_path / "config.yaml", config))
     assert result.returncode == 0 and result.stderr.count(cause) == 1 and "tiny_envs.py" in result.stderr
     assert status_once("run", bool).updates == 300
@@ -156,6 +160,12 @@ def test_a_fault_that_repeats_ends_the_run_with_its_cause_once(tmp_path, kwargs,
     assert result.returncode == 1 and result.stderr.count(cause) == 1
     if "at" in kwargs:
         assert result.stderr.count("Traceback") == 1 and headrace.load("run", "latest").env_steps >= 18
+
+
+def test_an_episode_that_kills_its_process_does_not_come_again():
+    """The first seed that each service gives the env is fatal, for good."""
+    run = headrace.train(SMALL | {"env": "tiny_envs:Cursed-v0"}, steps=200, recovery={"attempts": 1})
+    assert run.summary["eval_return"] == 3 and len(list(Path().glob("cursed-*"))) == 2
 
 
 def test_a_redis_that_stays_away_ends_the_run_with_a_checkpoint(redis_server, tmp_path):

@@ -1,5 +1,7 @@
 """Going on from what is on disk: with other settings, after damage, from another run, from an older release."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from support import SMALL, TESTS, progress, status_once, stored_windows, train_h
 
 import headrace
 from headrace import ConfigError
+from headrace.config.files import read_yaml
 from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
 
@@ -43,10 +46,27 @@ def test_shards_come_and_go_and_the_capacity_changes_with_every_row_kept():
 def test_a_shard_that_is_on_another_disk_cannot_be_removed():
     run = train_here(steps=200, topology={"shards": 2})
     elsewhere = RunFolder(run.path).shard_path(1).rename("elsewhere")
-    with pytest.raises(ConfigError, match="cannot be removed"):
-        train_here(steps=300)
+    for _ in range(2):  # as a pod would be restarted
+        with pytest.raises(ConfigError, match="shard 1 is on another disk"):
+            train_here(steps=300)
+    with pytest.raises(ConfigError, match=r"shard 1 of the replay of .* is not here"):
+        train_here(out="heir", init_from={"run": run, "replay": True})
     elsewhere.rename(RunFolder(run.path).shard_path(1))
     assert len(list(stored_windows(train_here(steps=300, topology={"shards": 2})))) == 300
+
+
+@pytest.mark.parametrize("name", ["reward.npy", "cursor.npy", "link.npy", "shard.json"])
+@pytest.mark.parametrize("kept_bytes", [None, 0, 130])
+def test_a_replay_file_that_is_missing_or_cut_short_is_refused_and_left_as_it_is(name, kept_bytes):
+    shard = shutil.copytree(TESTS / "fixtures/format-1/sac", Path("run")) / "replay/agent-0/shard-0"
+    if kept_bytes is None:
+        (shard / name).unlink()
+    else:
+        os.truncate(shard / name, kept_bytes)
+    before = {path: path.read_bytes() for path in shard.iterdir()}
+    with pytest.raises(ConfigError, match=f"{name} is missing or damaged"):
+        train_here(**read_yaml(Path("run/config.yaml")) | {"steps": 500})
+    assert {path: path.read_bytes() for path in shard.iterdir()} == before
 
 
 def test_a_run_that_lost_its_replay_collects_it_again_and_keeps_its_statistics():
@@ -62,7 +82,9 @@ def test_snapshots_are_kept_and_loaded_by_step_and_other_checkpoints_are_pruned(
     assert kept == {"best", "latest", "previous", "step-200", "step-400"}
     assert headrace.load(run, 200).env_steps == 200
     torch.testing.assert_close(weights(run, 200), weights(train_here(steps=200, out="short")), rtol=0, atol=0)
-    with pytest.raises(ConfigError, match=r"has no 300; it has best \(step 450\), latest \(step 450\), 200, 400"):
+    with pytest.raises(
+        ConfigError, match=r"has none called 300; it has best \(step 450\), latest \(step 450\), 200, 400"
+    ):
         headrace.load(run, 300)
 
 
@@ -97,6 +119,7 @@ def test_init_from_takes_chosen_groups_from_several_runs():
     with pytest.raises(ConfigError, match="init_from: cannot change"):
         train_here(steps=150, init_from="a")
     shutil.rmtree("a")
+    train_here(steps=100)  # it may be left out, and then given again
     assert train_here(steps=150, init_from=sources).summary["updates"] == 50
 
 
@@ -124,7 +147,7 @@ def test_init_from_brings_statistics_and_replay_and_leaves_the_source_alone():
         ({"algo": {"hidden": [32, 32, 32]}}, "no policy of this network's shape"),
         ({"algo": "td3"}, "no policy of this network's shape"),
         ({"env": "Pendulum-v1"}, "other spaces"),
-        ({"preprocess": NORMALIZED}, "preprocess settings differ"),
+        ({"preprocess": NORMALIZED}, "depend on preprocess.observation"),
     ],
 )
 def test_a_source_that_does_not_fit_is_refused_and_leaves_no_run(settings, cause):
@@ -134,20 +157,28 @@ def test_a_source_that_does_not_fit_is_refused_and_leaves_no_run(settings, cause
     assert not RunFolder(Path("run")).exists()
 
 
-def test_a_run_folder_of_format_1_opens_whole_and_resumes():
-    """The folder and these figures never change. A later format adds a folder and a test of its own."""
-    run = shutil.copytree(TESTS / "fixtures/format-1", Path("run"))
+@pytest.mark.parametrize("name", ["sac", "heir", "frames"])
+def test_a_run_folder_of_format_1_opens_whole_and_resumes(name):
+    """The folders and their figures never change. A later format adds folders of its own."""
+    run = shutil.copytree(TESTS / "fixtures/format-1" / name, Path("run"))
+    expected = json.loads((TESTS / "fixtures/format-1/expected.json").read_text())[name]
     status = status_once(run, bool)
     assert (status.state, status.env_steps, status.updates, status.replay_size) == ("finished", 400, 300, 300)
-    actions = [
-        headrace.load(run, checkpoint).predict([0.6, -0.8, 2.0]).item() for checkpoint in ("best", "latest", 200)
-    ]
-    assert actions == pytest.approx([0.041009, -0.020329, -0.033304], abs=1e-5)
+    for checkpoint, total in expected["weights"].items():
+        assert headrace.load(run, checkpoint).model.weights.abs().sum() == pytest.approx(total, rel=1e-5)
     rows, curves = list(stored_windows(run, 3)), progress(run)
-    total = sum(float(row["reward"].sum() + row["next_observation"].sum()) for row in rows)
-    assert total == pytest.approx(-4735.4924)
+    total = sum(float(row[column].sum()) for row in rows for column in ("reward", "action", "next_observation"))
+    assert total == pytest.approx(expected["rows"])
+    model = headrace.load(run).model
+    inputs = model.preprocessor.observations(
+        torch.tensor(model.spaces.observations.values(rows[0]["observation"][None]))
+    )
+    network = model.algorithm.greedy if name == "sac" else model.algorithm.q
+    assert network(inputs)[0].tolist() == pytest.approx(expected["output"], abs=1e-5)
 
     before = rows_of(run)
-    resumed = headrace.train(run / "config.yaml", steps=500, replay={"capacity": 1000}, progress=False)
-    assert resumed.summary["updates"] == 400 and before < rows_of(run) and progress(run)[: len(curves)] == curves
-    assert Shelf(RunFolder(run)).newest().checkpoint.arrays["optimizer/critic/steps"] == 400
+    resumed = train_here(**read_yaml(run / "config.yaml") | {"steps": 500, "replay.capacity": 1000})
+    assert resumed.summary["updates"] == 400 and progress(run)[: len(curves)] == curves
+    assert before <= rows_of(run) and status_once(run, bool).replay_size == 400
+    arrays = Shelf(RunFolder(run)).newest().checkpoint.arrays
+    assert {array.item() for key, array in arrays.items() if key.endswith("/steps")} == {400}

@@ -3,13 +3,15 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from support import random_batch, small_config, small_model
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from headrace.config.algorithms import ALGORITHMS
+from headrace.config.algorithms import ALGORITHMS, DqnSettings
 from headrace.moments import Moments
 from headrace.networks import QNetwork
 from headrace.services.learner.gradients import GradientEngine, has_bfloat16
+from headrace.spaces import Spaces
 
 ENVS = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "dqn": "CartPole-v1"}
 
@@ -98,7 +100,7 @@ def test_double_dqn_takes_the_online_choice_at_the_target_value(double, target):
 
 
 def test_dueling_adds_the_value_to_centred_advantages():
-    network = QNetwork(1, [4], 2, dueling=True)
+    network = QNetwork(DqnSettings(hidden=[4]), Spaces.of(Box(0, 1, (1,)), Discrete(2)), dueling=True)
     make_constant(network.body, 10.0, 1.0, 3.0)
     assert network(torch.zeros(1, 1)).tolist() == [[9, 11]]
 

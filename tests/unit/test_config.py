@@ -1,4 +1,5 @@
 import re
+import runpy
 import time
 from pathlib import Path
 
@@ -46,10 +47,10 @@ def test_overrides_merge_with_shorthands_and_keep_the_algorithms_own_defaults():
     ("assignment", "message"),
     [
         ("env=Pendulm-v1", "env: Pendulm-v1 is not registered; did you mean Pendulum-v1?"),
-        ("env=Zzz-v0", "as module:Name-v0"),
+        ("env=Zzz-v0", "or module:Name-v0"),
         ("env=nowhere:Thing-v0", "No module named 'nowhere'"),
         ("env.kwargs.gravity=3", "gravity"),
-        ("env={id: 'tiny_envs:WithSpaces-v0', kwargs: {kind: dict}}", "Dict observations are not supported"),
+        ("env={id: 'tiny_envs:WithSpaces-v0', kwargs: {kind: text}}", "observation.note is Text("),
         ("env={id: 'tiny_envs:WithSpaces-v0', kwargs: {kind: multi}}", "MultiDiscrete actions are not supported"),
         ("env={id: 'tiny_envs:WithSpaces-v0', kwargs: {kind: unbounded}}", "finite bounds"),
         ("algo=sca", "algo: unknown algorithm sca; did you mean sac?"),
@@ -159,11 +160,13 @@ def test_a_folder_with_someone_elses_files_is_not_taken_over():
 
 @pytest.mark.parametrize("path", sorted((TESTS.parent / "configs").iterdir()), ids=lambda path: path.name)
 def test_each_shipped_config_is_valid(path):
-    assert load_config(path, check_env=False).algo.name in path.stem
+    assert load_config(path, probe=None).algo.name in path.stem
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_the_docs_name_every_key(algo):
-    docs = "".join((TESTS.parent / "docs" / page).read_text() for page in ("configuration.md", "algorithms.md"))
-    keys = flatten(load_config("any", [("algo", algo)], check_env=False).portable())
-    assert [key for key in keys if f"`{key}`" not in docs] == []
+def test_the_reference_is_what_the_settings_say():
+    reference = runpy.run_path(str(TESTS.parent / "docs/reference.py"))
+    assert reference["PATH"].read_text(encoding="utf-8") == reference["as_markdown"](), "run `make docs`"
+    page = reference["PATH"].read_text(encoding="utf-8")
+    for algo in ALGORITHMS:
+        keys = flatten(load_config("any", [("algo", algo)], probe=None).portable())
+        assert [key for key in keys if f"`{key}`" not in page] == []

@@ -3,7 +3,9 @@
 from contextlib import closing
 
 import pytest
+import torch
 from support import progress, small_config
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from headrace.metrics import Metrics
 from headrace.runs.checkpoints import Checkpoint, Counters
@@ -71,6 +73,13 @@ def test_a_row_waits_for_its_score_and_no_step_is_written_twice(tmp_path):
         journal.write()
     rows = [(row["env_steps"], row.get("eval_return")) for row in progress(tmp_path)]
     assert rows == [(10, None), (20, 1.5), (30, None), (40, None)]
+
+
+def test_values_that_make_no_histogram_do_not_end_the_run(tmp_path):
+    with closing(Journal(RunFolder(tmp_path), (), 1)) as journal:
+        samples = {"huge": [1e20] * 4, "broken": [1.0, float("nan")], "none": [], "fine": [1.0, 2.0]}
+        journal.add_histograms(1, {name: torch.tensor(values) for name, values in samples.items()})
+    assert EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["histograms"] == ["fine"]
 
 
 def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path):

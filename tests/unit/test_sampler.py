@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from support import small_config
+from tiny_envs import Faulty
 
 from headrace.config.algorithms import EpsilonSettings, NoiseSettings
 from headrace.envs.stepping import EnvBatch
@@ -14,8 +17,8 @@ from headrace.services.sampler.exploration import make_exploration
 from headrace.spaces import Space, Spaces
 
 
-def sampler_for(config, index=0):
-    return Sampler(config, EnvBatch(config.env, config.sampler.envs), index, 0, 1000, Metrics("sampler"))
+def sampler_for(config, index=0, earlier=0):
+    return Sampler(config, EnvBatch(config.env, config.sampler.envs), (index, earlier), 0, 1000, Metrics("sampler"))
 
 
 def collect(sampler, steps, env_steps=0):
@@ -68,11 +71,13 @@ def test_actions_are_uniform_during_warm_up_and_the_policys_after():
 
 def test_no_two_envs_share_a_stream_across_seeds_samplers_and_restarts():
     starts, actions = [], []
-    for seed, index, env_steps in np.ndindex(2, 3, 2):
-        rows = collect(sampler_for(small_config("Pendulum-v1", seed=seed, sampler={"envs": 3}), index), 1, env_steps)[0]
+    for seed, index, env_steps, earlier in np.ndindex(2, 3, 2, 2):
+        rows = collect(
+            sampler_for(small_config("Pendulum-v1", seed=seed, sampler={"envs": 3}), index, earlier), 1, env_steps
+        )[0]
         starts += rows["observation"][:, 2].tolist()
         actions += rows["action"][:, 0].tolist()
-    assert len(set(starts)) == len(set(actions)) == 36
+    assert len(set(starts)) == len(set(actions)) == 72
 
 
 @pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
@@ -131,6 +136,39 @@ def test_an_env_that_never_finishes_an_episode_ends_the_run(caplog, fault, cause
     assert not caplog.text
 
 
+def test_an_env_that_crashes_late_in_every_episode_trains_on_but_cannot_hold_up_evaluation_for_ever(caplog):
+    config = small_config(
+        {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": "raise", "at": 150}, "max_episode_steps": 200}
+    )
+    sampler = sampler_for(config)
+    assert len(collect(sampler, 3000)[0]["env"]) == 2980
+    with pytest.raises(RunFailed, match="failed in 100 episodes in a row"):
+        Evaluator(config, sampler.model).play(1, "any")
+
+
+@pytest.mark.parametrize("patience", [0, 600])
+def test_a_simulator_that_is_away_for_a_while_is_waited_for(monkeypatch, patience):
+    faults = []
+    envs = EnvBatch(faulty("raise", at=1).env, 1, lambda: faults.append(1), patience)
+    envs.observe(lambda: 0)
+    assert envs.step(np.zeros(1, int)).failed.all()
+    make = Faulty.__init__
+    monkeypatch.setattr("headrace.envs.stepping.LONGEST_RETRY_PAUSE", 0)
+    monkeypatch.setattr(
+        Faulty, "__init__", lambda *args, **kwargs: make(*args, **kwargs) if len(faults) > 30 else 1 / 0
+    )
+    with nullcontext() if patience else pytest.raises(RunFailed, match=r"(?s)be made anew.*the simulator broke"):
+        assert envs.observe(lambda: 0).tolist() == [[1]]
+
+
+def test_an_action_that_is_not_finite_never_reaches_the_env_or_replay(caplog):
+    sampler = sampler_for(small_config("Pendulum-v1", replay={"warmup": 0}))
+    sampler.model.weights.fill_(np.nan)
+    with pytest.raises(RunFailed, match=r"(?s)Pendulum-v1 failed.*action is not finite"):
+        collect(sampler, 10)
+    assert not sampler.chunks.rows
+
+
 def test_evaluation_plays_another_episode_in_a_failed_ones_place():
     config = faulty("raise")
     assert Evaluator(config, sampler_for(config).model).play(4, "any").returns.tolist() == [3, 3, 3, 3]
@@ -142,7 +180,7 @@ def test_evaluation_plays_another_episode_in_a_failed_ones_place():
         ("constructor", r"IndexError: no such joint \(tiny_envs.py, line \d+\)"),
         ("no info", r"reset must return \(observation, info\)"),
         ("four values", "step must return .* terminated, truncated"),
-        ("scalar observation", r"shape \(\), but its space has \(1,\)"),
+        ("scalar observation", r"observation has the shape \(\), but its space has \(1,\)"),
         ("array reward", "one number as its reward, not array"),
         ("no reward", "one number as its reward, not None"),
     ],
@@ -154,8 +192,8 @@ def test_a_usual_mistake_in_an_env_is_named(fault, message):
 
 @pytest.mark.parametrize("observation", [4, 7])
 def test_a_discrete_observation_outside_its_space_is_refused(observation):
-    with pytest.raises(ValueError, match="outside Discrete"):
-        Spaces.of(Discrete(2, start=5), Discrete(2)).from_env([5, observation], 2)
+    with pytest.raises(ValueError, match="outside its space"):
+        Spaces.of(Discrete(2, start=5), Discrete(2)).observations.pack([5, observation], 2)
 
 
 def test_actions_reach_the_envs_bounds_and_never_pass_them():

@@ -52,13 +52,14 @@ def test_services_that_start_together_get_different_indices(connect):
 
 def test_a_new_updater_forgets_the_totals_of_shards_that_are_not_running(connect):
     board = connect()
-    state = ShardState(env_steps=5, size=5, episodes=0, return_sum=0, length_sum=0, moments={})
+    state = ShardState(shards=2, env_steps=5, size=5, episodes=0, return_sum=0, length_sum=0, moments={})
     for shard in (0, 1):
         board.publish(state, shard)
     board.announce(presence_of("replay"), 0)
     assert board.shards(2).env_steps == 10
     board.forget_earlier_runs()
-    assert (board.shards(2), board.shards(1)) == (None, [state])
+    assert (board.shards(2), board.read(ShardState)) == (None, state)
+    assert board.shards(1) is None, "it has not taken over the other's rows"
 
 
 def test_runs_do_not_see_or_clear_each_others_records(connect):

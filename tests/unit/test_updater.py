@@ -130,7 +130,7 @@ def test_a_gradient_with_one_nan_is_skipped_whole_and_a_long_run_of_them_fails()
     rig.update(gradient)
     assert torch.equal(rig.model.weights, before)
     assert (rig.updater.counters.updates, rig.dropped("non_finite")) == (0, 1)
-    with pytest.raises(RunFailed, match="not finite"):
+    with pytest.raises(RunFailed, match="Echo-v0: the gradient of critic was NaN"):
         for _ in range(100):
             rig.update(gradient)
 

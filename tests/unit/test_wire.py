@@ -14,7 +14,7 @@ from support import chunk, dropped, small_config
 from tap import Tap
 from zmq.utils.monitor import recv_monitor_message
 
-from headrace import ConfigError
+from headrace import ConfigError, RunFailed
 from headrace.envs.drivers import probe_spaces
 from headrace.runtime import Pulse, Runtime, Stopped
 from headrace.services.replay.core import Shard
@@ -168,6 +168,14 @@ def test_a_client_counts_a_bad_reply_and_takes_the_next(runtime):
     server.serve(lambda to, _: [server.reply(to, reply) for reply in (MESSAGE, Message(Added()))], "test", 60_000)
     assert link.receive(lambda reply: reply.body_as(Added)) == Added()
     assert dropped(client.metrics, "bad_message") == 1
+
+
+def test_a_client_whose_request_is_refused_does_not_try_for_ever(runtime):
+    server, link = start_server(runtime("replay")), SocketLink(runtime("sampler"), "replay", 0)
+    link.send(MESSAGE)
+    server.serve(lambda _, request: request.body_as(Added), "test", 60_000)
+    with pytest.raises(RunFailed, match="the replay refused our add_rows: expected Added"):
+        link.receive(arrays_of)
 
 
 def test_a_stopping_client_waits_for_its_reply_only_while_it_sees_work_through(runtime):

@@ -2,6 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
+images:
+  - {name: headrace-cuda, newName: headrace, newTag: 0.1.0-cuda}  # set its registry here
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -14,7 +16,7 @@ patches:
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: main
-                image: headrace:0.1.0-cuda
+                image: headrace-cuda
                 args: [learner, --set, device=cuda]
                 resources:
                   requests: {memory: 4Gi}

@@ -1,0 +1,95 @@
+"""Writes configuration.md from the settings classes and the docstrings of their fields. `make docs` runs it."""
+
+import ast
+import inspect
+import json
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from headrace.config.algorithms import ALGORITHMS, AlgoSettings
+from headrace.config.files import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from headrace.config.schema import Config
+from headrace.config.section import Section
+
+PATH = Path(__file__).with_name("configuration.md")
+HEAD = f"""<!-- Written by reference.py: change the settings classes, then `make docs`. -->
+# Configuration
+
+Only `env` is needed. `--set KEY=VALUE` takes any key, and so does `headrace.train`, in dicts.
+
+```yaml
+env: {{id: Pendulum-v1, kwargs: {{g: 9.81}}}}
+algo: {{name: sac, hidden: [256, 256], lr: 3e-4}}
+steps: 20000
+replay: {{capacity: 1e6, prioritized: true}}
+topology: {{mode: sync, samplers: 2}}
+```
+
+A file may have {MAX_BYTES // 1024} KiB, {MAX_VALUES:,} values and {MAX_DEPTH} levels.
+A repeated or unknown key is an error.
+"""
+
+
+def is_section(kind):
+    return inspect.isclass(kind) and issubclass(kind, Section)
+
+
+@cache
+def statements(section):
+    return ast.parse(inspect.getsource(section)).body[0].body
+
+
+def meaning(section, name):
+    """The nearest docstring of that field, through the class's bases."""
+    for base in filter(is_section, section.__mro__):
+        for field, after in pairwise(statements(base)):
+            if isinstance(field, ast.AnnAssign) and field.target.id == name and isinstance(after, ast.Expr):
+                kind = section.model_fields[name].annotation
+                choices = f" One of `{'`, `'.join(get_args(kind))}`." if get_origin(kind) is Literal else ""
+                return " ".join(after.value.value.split()).replace("|", "\\|") + choices
+    raise LookupError(f"{section.__name__}.{name} needs a docstring")
+
+
+def rows(section, prefix):
+    for name, field in section.model_fields.items():
+        if is_section(field.annotation):
+            if section is not Config:
+                yield from rows(field.annotation, f"{prefix}{name}.")
+        else:
+            default = "" if field.is_required() or field.default is None else json.dumps(field.default).strip('"')
+            yield f"{prefix}{name}", default, meaning(section, name)
+
+
+def table(title, intro, lines, columns=("default",)):
+    head = [("key", *columns, "meaning"), ("---",) * (len(columns) + 2)]
+    body = [*head, *((f"`{key}`", *rest) for key, *rest in lines)]
+    return (
+        "\n".join([f"\n## {title}\n", *[f"{intro}\n"] * bool(intro), *(f"| {' | '.join(row)} |" for row in body)])
+        + "\n"
+    )
+
+
+def algorithms():
+    """One column of defaults for each. A dash marks a key that it lacks."""
+    defaults, meanings = {}, {}
+    for name, section in ALGORITHMS.items():
+        for key, default, text in rows(section, "algo."):
+            defaults.setdefault(key, dict.fromkeys(ALGORITHMS, "–"))[name], meanings[key] = default, text
+    order = sorted(defaults, key=lambda key: key.startswith("algo.exploration"))
+    return table(
+        "algo", AlgoSettings.__doc__, [(key, *defaults[key].values(), meanings[key]) for key in order], ALGORITHMS
+    )
+
+
+def as_markdown():
+    page = HEAD + table("The run", None, rows(Config, ""))
+    for name, field in Config.model_fields.items():
+        if is_section(section := field.annotation):
+            page += algorithms() if name == "algo" else table(name, section.__doc__, rows(section, f"{name}."))
+    return page
+
+
+if __name__ == "__main__":
+    PATH.write_text(as_markdown(), encoding="utf-8")

@@ -1,0 +1,93 @@
+"""`eval`, `plot` and `export`. Each imports what it needs, since torch and matplotlib take seconds."""
+
+import faulthandler
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from headrace import api
+from headrace.cli.options import CheckpointOption, JsonOption, RunArgument, SetOption, needing_extra, overrides
+from headrace.config.loading import load_config
+from headrace.errors import ConfigError
+from headrace.results.curves import group_runs
+from headrace.results.intervals import describe_mean
+from headrace.runs.folder import RunFolder
+from headrace.runtime import Pulse
+
+
+def evaluate(
+    run: RunArgument,
+    episodes: Annotated[int, typer.Option(metavar="N")] = 10,
+    checkpoint: CheckpointOption = "best",
+    video: Annotated[bool, typer.Option("--video", help="Also record the first episode, into RUN/videos.")] = False,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play greedy episodes, on seeds that training never used."""
+    if episodes < 1:
+        raise ConfigError(f"--episodes: should be at least 1, but is {episodes}")
+    folder, changes = RunFolder.existing(run), overrides(assignments)
+    for key, _ in changes:
+        if not key.startswith(("eval.env", "eval.max_episode_steps")):
+            raise ConfigError(f"--set {key}: only eval.env and eval.max_episode_steps can change here")
+    config = load_config(folder.config_path, changes, probe=None)
+    if video:
+        with needing_extra("video"):
+            from headrace.results.video import record
+    policy = api.load(run, checkpoint)
+    from headrace.evaluation import Evaluator
+
+    faulthandler.enable(all_threads=False)
+    pulse = Pulse(config.recovery.timeout)  # so that an env that hangs or crashes shows where
+    with pulse.watched(sys.stderr), closing(Evaluator(config, policy.model, pulse.beat, pulse.beat)) as evaluator:
+        returns, lengths = evaluator.play(episodes, seeds="command")
+    result = {
+        "checkpoint": policy.checkpoint,
+        "env_steps": policy.env_steps,
+        "episodes": episodes,
+        "eval_return": returns.mean(),
+        "eval_return_std": returns.std(),
+        "eval_length": lengths.mean(),
+        "returns": returns.tolist(),
+    }
+    text = "Return {eval_return:.1f} ± {eval_return_std:.1f} over {episodes} episodes ({checkpoint}, step {env_steps})"
+    if video:
+        result["video"] = str(record(config, policy.model, folder.path / "videos" / f"step-{policy.env_steps}.mp4"))
+        text += "\nThe first is in {video}"
+    typer.echo(json.dumps(result) if as_json else text.format(**result))
+
+
+def plot(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders that hold runs.")],
+    x: Annotated[Literal["steps", "updates", "time"], typer.Option()] = "steps",
+    y: Annotated[str, typer.Option(metavar="COLUMN", help="Of progress.csv.")] = "eval_return",
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf.")] = Path("plot.png"),
+) -> None:
+    """Draw learning curves. Runs that differ only in their seed make one curve, with its 95% interval."""
+    with needing_extra("plot"):
+        from headrace.results.drawing import draw
+
+    groups = group_runs(runs, x, y)
+    draw(groups, x, y, out)
+    for group in groups:
+        typer.echo(f"{group.label}: {describe_mean(group.values[:, -1].tolist())}, at {x} {group.x[-1]:.10g}")
+    typer.echo(f"Saved {out}")
+
+
+def export(
+    run: RunArgument,
+    checkpoint: CheckpointOption = "best",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[RUN/policy.onnx]")] = None,
+) -> None:
+    """Write the policy as ONNX, from raw observations to the env's actions."""
+    folder = RunFolder.existing(run)
+    with needing_extra("export"):
+        from headrace.results.onnx_file import write_onnx
+
+    policy, path = api.load(run, checkpoint), out or folder.path / "policy.onnx"
+    write_onnx(policy, folder.config(), path)
+    typer.echo(f"Saved the {policy.checkpoint} policy, of step {policy.env_steps}, in {path}")

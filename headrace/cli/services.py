@@ -1,0 +1,78 @@
+"""The commands that containers run: one service, `status` and `pack`."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli.options import JsonOption, NameOption, OutOption, SetOption, overrides
+from headrace.config.deployment import load_service_config
+from headrace.config.schema import Config, Role
+from headrace.errors import ConfigError, RunFailed
+from headrace.launcher.worker import serve
+from headrace.runs.folder import RunFolder
+from headrace.runs.packing import write_archive
+from headrace.runs.status import read_status
+
+LAST_SCRAPE_SECONDS = 15
+
+LiveRunArgument = Annotated[
+    Path | None, typer.Argument(metavar="[RUN|CONFIG.yaml]", help="A run's folder or config [$HEADRACE_CONFIG].")
+]
+
+
+def _config_of(run: Path | None) -> Config:
+    return load_service_config(run) if run is None or run.is_file() else RunFolder.existing(run).config()
+
+
+def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
+    """Show how far a run is, which services are alive, and what holds it back."""
+    state = read_status(_config_of(run))
+    if as_json:
+        typer.echo(state.model_dump_json())
+        return
+    score = "" if state.eval_return is None else f", eval {state.eval_return:.1f}"
+    counts = f"step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
+    typer.echo(f"{state.name} {state.state}: {counts}{score}")
+    if state.bottleneck:
+        typer.echo(f"Bottleneck: {state.bottleneck}")
+    for service in state.services:
+        typer.echo(f"  {f'{service.role} {service.index}':<12} pid {service.pid:<8} {service.metrics_url}")
+
+
+def pack(run: LiveRunArgument = None) -> None:
+    """Write a run's config, checkpoints, curves and summary to stdout as a tar archive, also while it trains."""
+    folder = RunFolder.existing(_config_of(run).out if run is None or run.is_file() else run)
+    if sys.stdout.isatty():
+        raise ConfigError("pack writes a tar archive: add `| tar x` or `> run.tar`, and give docker no terminal (-T)")
+    write_archive(folder, sys.stdout.buffer)
+    typer.echo(f"Packed {folder.path}", err=True)
+
+
+def service_command(role: Role) -> Callable[..., None]:
+    def service(
+        source: Annotated[Path | None, typer.Argument(metavar="[CONFIG.yaml]", help="[$HEADRACE_CONFIG]")] = None,
+        index: Annotated[int | None, typer.Option(min=0, metavar="N", help="Among its role [lowest free].")] = None,
+        name: NameOption = None,
+        out: OutOption = None,
+        assignments: SetOption = None,
+    ) -> None:
+        config = load_service_config(source, overrides(assignments, name=name, out=out))
+        if (folder := RunFolder(config.out)).exists():
+            folder.check(config)
+        messages = logging.StreamHandler()
+        messages.setLevel(logging.DEBUG)
+        try:
+            serve(config, role, index, messages)
+        except RunFailed as error:
+            if role != "updater" or not config.log.metrics_port:
+                raise
+            typer.echo(f"headrace: {error}", err=True)
+            time.sleep(LAST_SCRAPE_SECONDS)  # a run diverges within a second, and the alert needs to see it
+            raise typer.Exit(1) from None
+
+    return service

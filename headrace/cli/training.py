@@ -1,0 +1,84 @@
+"""`check` and `train`."""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from headrace.cli.options import NameOption, OutOption, SetOption, overrides
+from headrace.config.loading import load_config, parse_override
+from headrace.config.schema import Config
+from headrace.config.seed_sets import configs_for_seeds
+from headrace.launcher.preflight import Preflight
+from headrace.launcher.supervisor import launch
+from headrace.results.intervals import describe_mean
+from headrace.runs.folder import RunFolder, Summary
+from headrace.spaces import Spaces
+
+SourceArgument = Annotated[
+    str, typer.Argument(metavar="ENV|CONFIG.yaml", help="An env's id or import path, or a file.")
+]
+AlgoOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="sac, td3, ddpg, dqn or your own [suits the env].")
+]
+
+
+def check(source: SourceArgument, algo: AlgoOption = None, assignments: SetOption = None) -> None:
+    """Step the env, and report what would spoil training, its speed, replay's size and a topology."""
+    preflight = Preflight(thorough=True)
+    config = load_config(source, overrides(assignments, algo=algo), preflight.probe)
+    findings = preflight.findings(config)
+    typer.echo(f"{config.env.id}, with {config.algo.name}: {preflight.examination.summary}")
+    for finding in findings:
+        typer.echo(f"{'Error' if finding.is_error else 'Warning'}: {finding.text}")
+    if any(finding.is_error for finding in findings):
+        raise typer.Exit(2)
+    from headrace.launcher.sizing import advise  # imports torch
+
+    typer.echo("\n".join(advise(config, preflight.examination)))
+    typer.echo("It can train, but see the warnings." if findings else "Nothing stands in the way of training.")
+
+
+def train(
+    source: SourceArgument,
+    algo: AlgoOption = None,
+    steps: Annotated[str | None, typer.Option(metavar="N", help="Env steps, over all samplers [20000].")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="[0]")] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="0-4|0,3,7", help="One run each, in DIR/seed-N.")] = None,
+    name: NameOption = None,
+    out: OutOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Train on this machine. The same command resumes, and a larger --steps extends."""
+    if seed is not None and seeds is not None:
+        raise typer.BadParameter("give --seed or --seeds, not both")
+    step_count = None if steps is None else parse_override(f"steps={steps}")[1]  # so that 1e5 works, as in a file
+    preflight, changes = Preflight(), overrides(assignments, algo=algo, steps=step_count, seed=seed, name=name, out=out)
+    config = load_config(source, changes, preflight.probe)
+    configs = [config] if seeds is None else configs_for_seeds(config, seeds)
+    for each in configs:
+        RunFolder(each.out).check(each)
+    preflight.clear(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    summaries = [_train_one(each, preflight.examination.spaces) for each in configs]
+    scores = [summary.eval_return for summary in summaries if summary.eval_return is not None]
+    if len(scores) > 1:
+        typer.echo(
+            f"Score over the seeds: {describe_mean(scores)}\nCompare them with: headrace plot {configs[0].out.parent}"
+        )
+
+
+def _train_one(config: Config, spaces: Spaces) -> Summary:
+    try:
+        summary = launch(config, spaces, show_progress=True)
+    except KeyboardInterrupt:
+        typer.echo(f"Stopped. The same command resumes the run in {config.out}", err=True)
+        raise typer.Exit(130) from None
+    typer.echo(f"Trained for {summary.env_steps} steps and {summary.updates} updates in {summary.wall_seconds:.0f} s")
+    if summary.eval_return is not None:
+        typer.echo(f"Score: {summary.eval_return:.1f} (final weights, mean return on fresh seeds)")
+    if summary.best:
+        typer.echo(f"Best checkpoint: {summary.best.eval_return:.1f} at step {summary.best.env_steps}")
+    typer.echo(f"Saved in {config.out}")
+    return summary

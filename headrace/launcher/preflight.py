@@ -1,0 +1,62 @@
+"""What `check` reports before any training, and what `train` refuses or warns of."""
+
+import logging
+import shutil
+
+from headrace.config.schema import Config, EnvSettings, ReplaySettings
+from headrace.envs.examination import Finding
+from headrace.errors import ConfigError
+from headrace.runs.folder import RunFolder
+from headrace.spaces import Spaces, row_bytes
+from headrace.system import memory_bytes
+
+log = logging.getLogger(__name__)
+
+
+def replay_bytes(config: Config, spaces: Spaces, rows: int) -> int:
+    links = 4 + 4 * (spaces.observation.frames > 1)
+    return rows * (row_bytes(spaces.stored_layout) + links + 4 * config.replay.prioritized)
+
+
+def describe_bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+
+
+class Preflight:
+    def __init__(self, thorough: bool = False) -> None:
+        self._thorough = thorough
+
+    def probe(self, env: EnvSettings, timeout: float) -> Spaces:
+        from headrace.launcher.probe import examine_afresh  # also run as a script, so importing us must not import it
+
+        self.examination = examine_afresh(env, self._thorough, timeout)
+        return self.examination.spaces
+
+    def findings(self, config: Config) -> list[Finding]:
+        of_env = self.examination.findings
+        uncured = [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
+        return uncured + _room(config, self.examination.spaces)
+
+    def clear(self, config: Config) -> None:
+        """For training."""
+        findings = self.findings(config)
+        for finding in findings:
+            if finding.is_error:
+                raise ConfigError(finding.text)
+        for finding in findings:
+            log.warning("Warning: %s", finding.text)
+
+
+def _room(config: Config, spaces: Spaces) -> list[Finding]:
+    """The default capacity counts only as far as the run will fill it."""
+    capacity = config.replay.capacity
+    rows = min(capacity, config.steps) if capacity == ReplaySettings().capacity else capacity
+    needed, folder = replay_bytes(config, spaces, rows), RunFolder(config.out)
+    taken = sum(file.stat().st_blocks * 512 for shard in folder.shards() for file in folder.shard_path(shard).iterdir())
+    room = taken + shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+    need = f"replay.capacity: {rows:,} steps need {describe_bytes(needed)}"
+    if needed > room:
+        return [Finding(text=f"{need}, but the disk of {folder.path} has {describe_bytes(room)} free", is_error=True)]
+    if needed > memory_bytes():
+        return [Finding(text=f"{need}, more than the memory's {describe_bytes(memory_bytes())}, so sampling will slow")]
+    return []

@@ -1,0 +1,1 @@
+"""What users take away from a run: curves, a video, an ONNX file."""

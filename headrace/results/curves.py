@@ -1,0 +1,93 @@
+"""Learning curves from progress.csv, with the runs that differ only in their seed taken together."""
+
+import csv
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.config.identity import flatten
+from headrace.config.section import suggestion
+from headrace.errors import ConfigError
+from headrace.runs.folder import RunFolder
+from headrace.spaces import Array
+
+log = logging.getLogger(__name__)
+
+AXES = {"steps": "env_steps", "updates": "updates", "time": "wall_seconds"}
+IRRELEVANT = ("seed", "name", "steps", "store", "log", "network", "recovery")
+"""They do not change what a run has learned by a given step."""
+
+
+class Group(NamedTuple):
+    label: str
+    x: Array
+    values: Array
+    """One row per run, over the stretch of `x` that all of them cover."""
+
+
+def group_runs(paths: Iterable[Path], x: str, y: str) -> list[Group]:
+    curves: dict[str, dict[int, Array]] = defaultdict(dict)  # by settings, then by seed
+    for folder in _find_runs(paths):
+        config = folder.config()
+        settings = flatten({key: value for key, value in config.portable().items() if key not in IRRELEVANT})
+        seeds = curves[json.dumps(settings, sort_keys=True)]
+        if config.seed in seeds:
+            log.warning("left out %s: another run has the same settings and seed", folder.path)
+        elif len(curve := _read(folder, AXES[x], y)):
+            seeds[config.seed] = curve
+        else:
+            log.warning("left out %s: it has no %s yet", folder.path, y)
+    groups = [(json.loads(settings), list(seeds.values())) for settings, seeds in curves.items() if seeds]
+    if not groups:
+        raise ConfigError(f"none of these runs has a value of {y} yet")
+    labels = _labels([settings for settings, _ in groups])
+    return [_aligned(label, members) for label, (_, members) in zip(labels, groups, strict=True)]
+
+
+def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
+    found: dict[Path, RunFolder] = {}
+    for path in paths:
+        below = [path] if RunFolder(path).exists() else sorted(file.parent for file in path.rglob("run.json"))
+        if not below:
+            raise ConfigError(f"{path} is not a run's folder, and holds none")
+        found |= {folder.path: folder for folder in map(RunFolder, below)}
+    return list(found.values())
+
+
+def _read(folder: RunFolder, x: str, y: str) -> Array:
+    if not folder.progress_path.exists():
+        return np.zeros(0)
+    *lines, _unfinished = folder.progress_path.read_text(encoding="utf-8-sig").split("\n")
+    rows = csv.DictReader(lines)
+    if rows.fieldnames and y not in rows.fieldnames:
+        raise ConfigError(f"--y: {folder.progress_path} has no {y}; {suggestion(y, rows.fieldnames)}")
+    return np.array([(float(row[x]), float(row[y])) for row in rows if row[y]])
+
+
+def _labels(groups: list[dict[str, Any]]) -> list[str]:
+    """The algorithm and the env, and whatever sets a group apart from others with those two."""
+
+    def title(settings: dict[str, Any]) -> str:
+        return f"{settings['algo.name']} on {settings['env.id']}"
+
+    labels = []
+    for own in groups:
+        alike = [other for other in groups if title(other) == title(own)]
+        apart = [f"{key}={value}" for key, value in own.items() if any(other.get(key) != value for other in alike)]
+        labels.append(", ".join([title(own), *apart]))
+    return labels
+
+
+def _aligned(label: str, curves: list[Array]) -> Group:
+    """A mean over only the seeds that got further would jump, so a curve ends where its shortest run does."""
+    start, end = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
+    if start > end:  # as when each run has one point, at its own time
+        last = np.array([curve[-1] if curve[-1, 0] < start else curve[0] for curve in curves])
+        return Group(label, last[:, 0].mean(keepdims=True), last[:, 1:])
+    x = np.unique(np.concatenate([curve[:, 0] for curve in curves]).clip(start, end))
+    return Group(label, x, np.array([np.interp(x, *curve.T) for curve in curves]))

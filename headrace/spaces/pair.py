@@ -1,0 +1,74 @@
+"""An env's observation and action spaces together."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+from pydantic import BaseModel
+
+from headrace.spaces.arrays import Array, Layout
+from headrace.spaces.observations import Observations
+from headrace.spaces.space import Space
+
+
+class Spaces(BaseModel, frozen=True):
+    """Inside Headrace observations are flat, continuous actions span [−1, 1] and discrete values count from 0."""
+
+    observation: Space
+    action: Space
+
+    @classmethod
+    def of(cls, observation: gym_spaces.Space[Any], action: gym_spaces.Space[Any], frames: int = 1) -> Self:
+        described = Space.of_observations(observation)
+        if described.type == "box":  # other stacks are small, and are stored whole
+            described = described.model_copy(update={"frames": frames})
+        return cls(observation=described, action=Space.of_actions(action))
+
+    def __eq__(self, other: object) -> bool:
+        """pydantic's would compare what is cached too."""
+        return isinstance(other, Spaces) and (self.observation, self.action) == (other.observation, other.action)
+
+    @cached_property
+    def observations(self) -> Observations:
+        return Observations(self.observation)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The columns of a step, for every algorithm."""
+        action = self.action
+        return {
+            "observation": (self.observations.dtype, self.observations.shape),
+            "action": ("int32", ()) if action.discrete else ("float32", (action.width,)),
+            "reward": ("float32", ()),
+            "terminated": ("bool", ()),
+        }
+
+    @cached_property
+    def stored_layout(self) -> Layout:
+        """As replay keeps them: of a stack only the newest frame, and whether it is its episode's `first`."""
+        if (frames := self.observation.frames) == 1:
+            return self.layout
+        frame = self.observations.dtype, (self.observation.size // frames,)
+        return self.layout | {"observation": frame, "first": ("bool", ())}
+
+    def newest_frame(self, observations: Array) -> Array:
+        frames = self.observation.frames
+        return observations if frames == 1 else observations[:, -(self.observation.size // frames) :]
+
+    def to_env(self, actions: Array) -> Array:
+        """A batch of actions as the env takes them."""
+        space = self.action
+        if space.discrete:
+            return actions.astype(np.int64) + space.start
+        low, high = self.bounds
+        return scale_actions(actions.astype(np.float64), low, high).astype(space.dtype).reshape(-1, *space.shape)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        return np.array(self.action.low), np.array(self.action.high)
+
+
+def scale_actions(actions: Any, low: Any, high: Any) -> Any:
+    """From [−1, 1] to the env's bounds, for arrays or tensors."""
+    return (low + (actions + 1) / 2 * (high - low)).clip(max=high)

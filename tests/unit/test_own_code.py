@@ -1,0 +1,209 @@
+"""Envs, wrappers, encoders and algorithms of the user's, and what is found wrong with them."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+from shaped_envs import KINDS, Corner, Hidden
+from support import ROOT, random_batch, small_config, small_model
+from torch import nn
+
+from headrace import ConfigError
+from headrace.config.loading import load_config
+from headrace.config.seed_sets import configs_for_seeds
+from headrace.envs.examination import examine
+from headrace.envs.stepping import EnvBatch
+from headrace.launcher.preflight import Preflight
+from headrace.services.learner.gradients import Differentiator
+from headrace.spaces import Spaces
+
+
+@pytest.mark.parametrize("name", ["shaped_envs:Corner", "shaped_envs.Corner", Corner, {"id": Corner}], ids=str)
+def test_an_env_goes_by_its_import_path_or_its_class(name):
+    assert small_config(name).env.id in ("shaped_envs:Corner", "shaped_envs.Corner")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"env": lambda: Corner()}, "other processes cannot import"),
+        ({"env": Corner()}, "pass its class or a function"),
+        ({"env": "shaped_envs:Cornr"}, "shaped_envs has no Cornr"),
+        ({"env": "shaped_envs.py:Corner"}, "leave out the .py"),
+        ({"env": "shaped_envs:KINDS"}, "should be a class or a function"),
+        ({"env": "collections:OrderedDict"}, "should be or make a gymnasium.Env"),
+        ({"env": "gymnasium:Env"}, "needs an attribute observation_space"),
+        ({"env": {"id": "shaped_envs:Corner", "kwargs": {"a": object()}}}, "env.kwargs: should be plain data"),
+        ({"env": {"id": "shaped_envs:Corner", "wrappers": ["ClipAction"]}}, "should be an import path"),
+        ({"env": {"id": "shaped_envs:Corner", "wrappers": [lambda env: env]}}, "other processes cannot import"),
+        ({"env": {"id": "shaped_envs:Corner", "wrappers": ["gymnasium.wrappers:RescaleAction"]}}, "min_action"),
+        ({"algo": "shaped_envs:Corner"}, "should be an Algorithm"),
+        ({"algo": {"encoder": "torch.nn:Dropout"}}, "Dropout is not supported"),
+        ({"algo": {"encoder": {"id": nn.Flatten, "kwargs": {"start_dim": 0}}}}, "(rows, features)"),
+        ({"algo": {"encoder": {"id": nn.Linear, "kwargs": {"in_features": 9, "out_features": 2}}}}, "Linear failed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_is_named(settings, cause):
+    with pytest.raises(ConfigError, match=re.escape(cause)):
+        small_model(small_config(**settings))
+
+
+def test_wrappers_go_on_in_order_and_the_eval_env_lists_only_what_differs():
+    clip = {"id": gym.wrappers.ClipReward, "kwargs": {"max_reward": 5}}
+    env = {"id": "tiny_envs:OneState-v0", "kwargs": {"reward": 9, "terminate": True}, "wrappers": [clip, Doubled]}
+    config = small_config(env, eval={"env": {"kwargs": {"reward": 2}}})
+    for settings, reward in ((config.env, 10), (config.eval.env, 4)):
+        with closing(EnvBatch(settings, 1)) as envs:
+            envs.observe(lambda: 0)
+            step = envs.step(np.zeros(1, int))
+        assert (step.reward[0], step.terminated[0]) == (reward, True)
+
+
+class Doubled(gym.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
+class Spy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.unused, self.frozen = nn.LazyLinear(3), nn.Linear(1, 1), nn.Linear(3, 3).requires_grad_(False)
+
+    def forward(self, observation):
+        Spy.seen = observation
+        return self.frozen(self.used(observation["camera"].flatten(1)))
+
+
+def test_an_encoder_gets_the_spaces_own_form_and_may_have_idle_parameters():
+    env = {"id": Hidden, "kwargs": {"kind": "mixed"}}
+    model = small_model(small_config(env, algo={"encoder": Spy}))
+    observation = KINDS["mixed"][1](0, np.random.default_rng(0))
+    model.act(model.spaces.observations.pack(observation))
+    torch.testing.assert_close(Spy.seen["camera"][0], torch.tensor(observation["camera"]).permute(2, 0, 1) / 255)
+    assert (Spy.seen["flip"].tolist(), Spy.seen["mode"].tolist()) == ([observation["flip"].tolist()], [[0, 1]])
+
+    values = {name: torch.ones(4, 38) for name in ("observation", "next_observation")}
+    (differentiate := Differentiator(model, 4, traced=True))(("q",), random_batch(model, 4) | values)
+    sizes = {name: parameter.numel() for name, parameter in model.groups["q"].network.named_parameters()}
+    gradients = dict(zip(sizes, differentiate.gradient[model.slices["q"]].split(list(sizes.values())), strict=True))
+    assert [gradients[f"body.encoder.own.{name}.weight"].any() for name in ("used", "unused", "frozen")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "frames", "as_image"),
+    [
+        ((84, 96, 3), 1, (3, 84, 96)),
+        ((3, 84, 96), 1, (3, 84, 96)),
+        ((7, 7, 3), 1, (3, 7, 7)),
+        ((84, 96), 1, (84, 96)),
+        ((4, 84, 96, 3), 4, (4, 3, 84, 96)),
+        ((16, 8, 8), 16, (16, 8, 8)),
+        ((8, 128), 8, None),
+        ((128,), 1, None),
+    ],
+)
+def test_which_boxes_are_images_and_where_their_channels_are(shape, frames, as_image):
+    space = Spaces.of(Box(0, 255, shape, np.uint8), Discrete(2), frames).observation
+    assert (space.image_axes and tuple(shape[axis] for axis in space.image_axes)) == as_image
+
+
+@pytest.mark.parametrize(
+    ("observation", "cause"),
+    [
+        ({"image": np.zeros((5, 5))}, "observation.mode is missing"),
+        ({"image": np.zeros((5, 6)), "mode": 0}, "observation.image has the shape (5, 6)"),
+        ({"image": np.full((5, 5), 0.5), "mode": 0}, "whole numbers from 0 to 255"),
+        ({"image": np.zeros((5, 5)), "mode": 0.5}, "observation.mode lies outside"),
+        ({"image": np.zeros((5, 5)), "mode": None}, "should hold numbers"),
+    ],
+)
+def test_an_observation_that_would_be_misread_is_refused(observation, cause):
+    spaces = Spaces.of(Dict(image=Box(0, 255, (5, 5), np.uint8), mode=Discrete(2)), Discrete(2))
+    with pytest.raises(ValueError, match=re.escape(cause)):
+        spaces.observations.pack(observation)
+
+
+def findings(env, thorough=True):
+    return "\n".join(
+        f"{finding.is_error} {finding.text}" for finding in examine(small_config(env).env, thorough).findings
+    )
+
+
+def test_the_check_names_every_doubtful_thing_at_once():
+    found = findings("shaped_envs:Sloppy")
+    for words in (
+        "observation.depth[1] was 5000, outside its space's [0, 1]",
+        "observation.depth[1] reaches 5e+03, and observation.depth[0] only 0.001",
+        "rewards reach 1e+05",
+        "no time limit",
+        "every episode terminated after 40 steps",
+        "the same seed gives different episodes",
+    ):
+        assert words in found
+    assert "True" not in found
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "FrozenLake-v1", "tiny_envs:Lottery-v0"])
+def test_the_check_finds_nothing_wrong_with_a_sound_env(env):
+    assert findings(env) == findings(env, thorough=False) == ""
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("raise", "ZeroDivisionError: the"), ("observation", "is NaN or infinite")]
+)
+def test_a_failure_is_an_error_for_check_and_is_left_to_the_services_by_train(fault, cause):
+    env = {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": fault, "at": 7}}
+    assert findings(env).startswith("True after 6 steps") and findings(env).count(cause) == 1
+    assert findings(env, thorough=False) == ""
+
+
+def test_train_warns_of_what_is_not_cured_and_refuses_a_replay_that_cannot_fit(caplog):
+    preflight = Preflight()
+    config = load_config("shaped_envs:Sloppy", [("preprocess.reward", "normalize")], preflight.probe)
+    preflight.clear(config)
+    assert "reaches 5e+03" in caplog.text and "rewards" not in caplog.text
+    huge = load_config("shaped_envs:Sloppy", [("replay.capacity", 5e11), ("topology.shards", 256)])
+    with pytest.raises(ConfigError, match=r"500,000,000,000 steps need 10,500\.0 GB"):
+        preflight.clear(huge)
+
+
+def test_an_env_that_ends_its_process_does_not_end_the_check():
+    preflight = Preflight(thorough=True)
+    load_config({"env": {"id": "tiny_envs:Faulty-v0", "kwargs": {"fault": "exit"}}}, probe=preflight.probe)
+    assert [finding.text for finding in preflight.examination.findings] == [
+        "stepping it ended its process with code 7."
+    ]
+
+
+def test_an_env_that_hangs_while_it_is_made_is_shown_where():
+    Path("stuck.py").write_text("import time\ntime.sleep(600)")
+    with pytest.raises(ConfigError, match=r"hung for longer than recovery.timeout: File .*stuck.py., line 2"):
+        load_config("stuck:Plant", [("recovery.timeout", 1)], Preflight().probe)
+
+
+def test_the_example_project_passes_the_check(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/reach")
+    assert examine(load_config(ROOT / "examples/reach/reach.yaml").env, thorough=True).findings == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "folders"),
+    [({}, "runs/Pendulum-v1/sac/seed-"), ({"out": "set"}, "set/seed-"), ({"name": "a"}, "runs/a/seed-")],
+)
+def test_a_set_of_seeds_lies_side_by_side(tmp_path, settings, folders):
+    configs = configs_for_seeds(small_config("Pendulum-v1", **settings), "2-3, 7,3")
+    assert [(config.seed, config.out) for config in configs] == [(n, tmp_path / f"{folders}{n}") for n in (2, 3, 7)]
+    assert len({config.run_name for config in configs}) == 3
+    for wrong in ("3-2", "", "a", "-1", "0-99999999999"):
+        with pytest.raises(ConfigError, match="--seeds"):
+            configs_for_seeds(configs[0], wrong)
