@@ -64,7 +64,7 @@ class OwnEncoder(Encoder):
         super().__init__(space)
         self.own = module
         for layer in module.modules():
-            if isinstance(layer, STATEFUL):
+            if isinstance(layer, STATEFUL) and getattr(layer, "p", None) != 0:
                 raise ConfigError(
                     f"algo.encoder: {type(layer).__name__} is not supported, because a network must be a function of "
                     "its weights and one observation alone; LayerNorm and GroupNorm are"
@@ -73,6 +73,10 @@ class OwnEncoder(Encoder):
         if not isinstance(features, Tensor) or features.shape[:-1] != (2,):
             raise ConfigError("algo.encoder: should return one tensor of the shape (rows, features)")
         self.width = features.shape[1]
+        for layer in module.modules():  # only parameters are saved, and sent to the other services
+            for name, buffer in list(layer.named_buffers(recurse=False)):
+                if buffer.is_floating_point():
+                    setattr(layer, name, nn.Parameter(buffer.float(), requires_grad=False))
 
     def forward(self, observation: Tensor) -> Tensor:
         return self.own(self._space.assemble(lambda path: self._part(observation, path)))

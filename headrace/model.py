@@ -9,7 +9,7 @@ from headrace.config.schema import Config
 from headrace.errors import ConfigError
 from headrace.imports import import_object
 from headrace.preprocessing import Preprocessor
-from headrace.seeds import derived_seed
+from headrace.seeds import derived_seed, preserving_global_generators, seed_global_generators
 from headrace.spaces import Array, Columns, Spaces
 
 CPU = torch.device("cpu")
@@ -34,7 +34,8 @@ class Model(nn.Module):
         super().__init__()
         self.spaces = spaces
         self.preprocessor = Preprocessor(config.preprocess, spaces.observations)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), preserving_global_generators():
+            seed_global_generators(derived_seed(config.seed, "weights"))  # for a user's own networks
             torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
             self.algorithm: Algorithm = import_object(config.algo.import_path, "algo")(config.algo, spaces)
         acting, groups = self.algorithm.acting_group, self.algorithm.groups()

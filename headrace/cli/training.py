@@ -58,7 +58,7 @@ def train(
     configs = [config] if seeds is None else configs_for_seeds(config, seeds)
     for each in configs:
         RunFolder(each.out).check(each)
-    preflight.clear(config)
+    preflight.clear(*configs)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     summaries = [_train_one(each, preflight.examination.spaces) for each in configs]

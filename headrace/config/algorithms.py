@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self, get_type_hints
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from headrace.config.section import (
     AnyPlugin,
@@ -105,11 +105,6 @@ class AlgoSettings(Section):
     def import_path(self) -> str:
         """Of the `Algorithm` class."""
         return self.name if ":" in self.name else self.implementation
-
-    @field_validator("activation", mode="before")
-    @classmethod
-    def _in_any_case(cls, name: object) -> object:
-        return name.lower() if isinstance(name, str) else name
 
     @model_validator(mode="after")
     def _known_groups_only(self) -> Self:

@@ -313,6 +313,10 @@ class Config(Section):
             raise ValueError(f"replay.warmup: {replay.warmup} is more than replay.capacity, {replay.capacity}")
         if self.shard_capacity(0) < self.sampler.envs:
             raise ValueError("replay.capacity: each shard must hold at least one step of each of sampler.envs")
+        if self.env.frame_stack > 1 and self.shard_capacity(0) < (
+            least := 4 * self.env.frame_stack * self.sampler.envs
+        ):
+            raise ValueError(f"replay.capacity: each shard must hold {least} steps, to have whole stacks of frames")
         if self.shard_capacity(topology.shards - 1) >= 2**31:
             raise ValueError("replay.capacity: a shard holds fewer than 2^31 steps; raise topology.shards")
         if topology.mode != "async" and topology.learners > self.algo.batch_size:

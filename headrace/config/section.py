@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import to_jsonable_python
 
 from headrace.imports import path_of
@@ -71,12 +71,26 @@ class Section(BaseModel):
             for key in data:
                 if key not in cls.model_fields:
                     raise UnknownKey(str(key), cls.model_fields)
+            return {key: value.lower() if cls._is_choice(key, value) else value for key, value in data.items()}
         return data
+
+    @classmethod
+    def _is_choice(cls, key: str, value: Any) -> bool:
+        return isinstance(value, str) and get_origin(cls.model_fields[key].annotation) is Literal
 
 
 def _plain_data(value: Any) -> Any:
     """It is saved with the run and read by other processes, so a tuple or an array becomes a list."""
+    _check_keys(value)
     return to_jsonable_python({} if value is None else value, fallback=_as_list)
+
+
+def _check_keys(value: Any) -> None:
+    if isinstance(value, Mapping):
+        for key in (key for key in value if not isinstance(key, str)):
+            raise ValueError(f"the key {key!r} would arrive as text; use a list, or text as keys")
+    for inner in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
+        _check_keys(inner)
 
 
 def _as_list(value: Any) -> Any:
@@ -85,7 +99,7 @@ def _as_list(value: Any) -> Any:
     return value.tolist()
 
 
-Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_plain_data)]
+Kwargs = Annotated[dict[str, Any], BeforeValidator(_plain_data)]
 
 
 def as_recipe(value: Any) -> Any:

@@ -43,3 +43,7 @@ class _FirstResults(gym.Wrapper[Any, Any, Any, Any]):
     def _check(self, method: str, result: Any, fields: tuple[str, ...]) -> None:
         if not isinstance(result, tuple | list) or len(result) != len(fields) or not isinstance(result[-1], dict):
             raise ConfigError(f"env: {method} must return ({', '.join(fields)}), where info is a dict")
+
+
+TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker, _FirstResults)
+"""Wrappers that leave observations as they are."""

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from headrace.config.schema import EnvSettings
-from headrace.envs.making import find_recipe, frames_of, make_env, make_native_envs, time_limit_of
+from headrace.envs.making import find_recipe, make_env, make_native_envs, time_limit_of, unstacked
 from headrace.spaces import Array, BadValue, Spaces
 from headrace.spaces.arrays import LARGEST_VALUE
 
@@ -52,7 +52,8 @@ class SingleDriver:
 
     def __init__(self, settings: EnvSettings, **more: Any) -> None:
         self.env = env = make_env(settings, **more)
-        self.spaces = Spaces.of(env.observation_space, env.action_space, frames_of(env))
+        frame, frames = unstacked(env)
+        self.spaces = Spaces.of(frame, env.action_space, frames)
         self.observation_space, self.metadata = env.observation_space, env.metadata
         self.needs_reset, self.time_limit = True, time_limit_of(env)
         self._stored = self.spaces.observations.pack

@@ -13,7 +13,7 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit, TransformObserv
 
 from headrace.config.schema import EnvSettings
 from headrace.config.section import suggestion
-from headrace.envs.checks import AnyEnv, checked
+from headrace.envs.checks import TRANSPARENT, AnyEnv, checked
 from headrace.errors import ConfigError
 from headrace.imports import describe_error, import_module, import_object
 
@@ -48,7 +48,7 @@ def find_recipe(env_id: str) -> Recipe:
         raise ConfigError(f"env: {env_id} should be a class or a function that makes an env, not {make!r:.60}")
     with suppress(ValueError):  # a class written in C may have no signature
         if "num_envs" in inspect.signature(make).parameters:
-            return Recipe(None, make)
+            return Recipe(None, partial(_make_own_vector, make))
     return Recipe(partial(_make_unregistered, make), None)
 
 
@@ -83,9 +83,14 @@ def time_limit_of(env: AnyEnv) -> int | None:
     return None
 
 
-def frames_of(env: AnyEnv) -> int:
-    """Above 1 if each observation is the one before, shifted by a frame."""
-    return env.stack_size if type(env) is FrameStackObservation and env.padding_type == "reset" else 1
+def unstacked(env: AnyEnv) -> tuple[gym.Space[Any], int]:
+    """The space of one frame and their number, if each observation is the one before, shifted by a frame."""
+    inner = env
+    while isinstance(inner, TRANSPARENT):
+        inner = inner.env
+    if type(inner) is FrameStackObservation and inner.padding_type == "reset" and inner.stack_size > 1:
+        return inner.env.observation_space, inner.stack_size
+    return env.observation_space, 1
 
 
 def _make_unregistered(make: Callable[..., Any], max_episode_steps: int | None = None, **kwargs: Any) -> AnyEnv:
@@ -98,6 +103,16 @@ def _make_unregistered(make: Callable[..., Any], max_episode_steps: int | None =
         if not isinstance(getattr(env, name, None), gym.Space):
             raise ConfigError(f"env: it needs an attribute {name}, from gymnasium.spaces")
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env
+
+
+def _make_own_vector(make: Callable[..., Any], **kwargs: Any) -> Any:
+    try:
+        inspect.signature(make).bind_partial(**{key: kwargs[key] for key in kwargs.keys() & {"max_episode_steps"}})
+    except TypeError:
+        raise ConfigError(
+            "env.max_episode_steps: a vector env must take it as a parameter, and truncate by itself"
+        ) from None
+    return make(**kwargs)
 
 
 def _kwargs(settings: EnvSettings) -> dict[str, Any]:

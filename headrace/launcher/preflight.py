@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Sequence
 
 from headrace.config.schema import Config, EnvSettings, ReplaySettings
 from headrace.envs.examination import Finding
@@ -32,31 +33,46 @@ class Preflight:
         self.examination = examine_afresh(env, self._thorough, timeout)
         return self.examination.spaces
 
-    def findings(self, config: Config) -> list[Finding]:
+    def findings(self, config: Config, others: Sequence[Config] = ()) -> list[Finding]:
+        """`others` are for further seeds, whose replays need the disk too."""
         of_env = self.examination.findings
         uncured = [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
-        return uncured + _room(config, self.examination.spaces)
+        return uncured + self._of_eval_env(config) + _room([config, *others], self.examination.spaces)
 
-    def clear(self, config: Config) -> None:
+    def clear(self, config: Config, *others: Config) -> None:
         """For training."""
-        findings = self.findings(config)
+        findings = self.findings(config, others)
         for finding in findings:
             if finding.is_error:
                 raise ConfigError(finding.text)
         for finding in findings:
             log.warning("Warning: %s", finding.text)
 
+    def _of_eval_env(self, config: Config) -> list[Finding]:
+        try:
+            if (
+                config.eval.env
+                and Preflight().probe(config.eval.env, config.recovery.timeout) != self.examination.spaces
+            ):
+                raise ConfigError("env: its spaces differ from those of the training env")
+        except ConfigError as error:
+            return [Finding(text=f"eval.{error}", is_error=True)]
+        return []
 
-def _room(config: Config, spaces: Spaces) -> list[Finding]:
+
+def _room(configs: list[Config], spaces: Spaces) -> list[Finding]:
     """The default capacity counts only as far as the run will fill it."""
+    config, folders = configs[0], [RunFolder(each.out) for each in configs]
     capacity = config.replay.capacity
     rows = min(capacity, config.steps) if capacity == ReplaySettings().capacity else capacity
-    needed, folder = replay_bytes(config, spaces, rows), RunFolder(config.out)
-    taken = sum(file.stat().st_blocks * 512 for shard in folder.shards() for file in folder.shard_path(shard).iterdir())
-    room = taken + shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+    needed = replay_bytes(config, spaces, rows)
+    files = [file for folder in folders for shard in folder.shards() for file in folder.shard_path(shard).iterdir()]
+    disk = next(path for path in (config.out, *config.out.parents) if path.exists())
+    room = shutil.disk_usage(disk).free + sum(file.stat().st_blocks * 512 for file in files)
     need = f"replay.capacity: {rows:,} steps need {describe_bytes(needed)}"
-    if needed > room:
-        return [Finding(text=f"{need}, but the disk of {folder.path} has {describe_bytes(room)} free", is_error=True)]
+    if needed * len(configs) > room:
+        each = f" for each of {len(configs)} seeds" * (len(configs) > 1)
+        return [Finding(text=f"{need}{each}, but the disk of {disk} has {describe_bytes(room)} free", is_error=True)]
     if needed > memory_bytes():
         return [Finding(text=f"{need}, more than the memory's {describe_bytes(memory_bytes())}, so sampling will slow")]
     return []

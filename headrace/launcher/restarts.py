@@ -24,7 +24,7 @@ class Milestones:
     def note(self, control: Control, env_steps: int, playing: Playing | None = None) -> None:
         self._control = control
         if playing:
-            self._played[playing.weights] = max(self._played.get(playing.weights, 0), len(playing.episodes))
+            self._played[playing.task] = max(self._played.get(playing.task, 0), playing.episodes)
         self._env_steps = max(self._env_steps, env_steps)
         self._trained_steps = max(self._trained_steps, control.trained_steps)
         self._updates = max(self._updates, control.updates)

@@ -35,6 +35,7 @@ def group_runs(paths: Iterable[Path], x: str, y: str) -> list[Group]:
     for folder in _find_runs(paths):
         config = folder.config()
         settings = flatten({key: value for key, value in config.portable().items() if key not in IRRELEVANT})
+        settings["schedule_steps"] = folder.manifest().schedule_steps
         seeds = curves[json.dumps(settings, sort_keys=True)]
         if config.seed in seeds:
             log.warning("left out %s: another run has the same settings and seed", folder.path)

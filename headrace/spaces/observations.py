@@ -40,7 +40,11 @@ class Observations:
         """One observation as the env gives it, or a batch of `count`. A copy, since an env may reuse its array."""
         parts = [self._flat(leaf, observations, count) for leaf in self.leaves]
         if len(parts) > 1:
-            parts = [np.concatenate([part.view(np.uint8) if self._mixed else part for part in parts], axis=1)]
+            parts = [
+                np.concatenate(
+                    [np.ascontiguousarray(part).view(np.uint8) if self._mixed else part for part in parts], axis=1
+                )
+            ]
         return parts[0].reshape(-1, *self.shape)
 
     def values(self, rows: Array) -> Array:

@@ -20,10 +20,9 @@ class Spaces(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, observation: gym_spaces.Space[Any], action: gym_spaces.Space[Any], frames: int = 1) -> Self:
+        """With `frames` above 1, `observation` is the space of one frame."""
         described = Space.of_observations(observation)
-        if described.type == "box":  # other stacks are small, and are stored whole
-            described = described.model_copy(update={"frames": frames})
-        return cls(observation=described, action=Space.of_actions(action))
+        return cls(observation=described.stacked(frames) if frames > 1 else described, action=Space.of_actions(action))
 
     def __eq__(self, other: object) -> bool:
         """pydantic's would compare what is cached too."""
@@ -46,7 +45,7 @@ class Spaces(BaseModel, frozen=True):
 
     @cached_property
     def stored_layout(self) -> Layout:
-        """As replay keeps them: of a stack only the newest frame, and whether it is its episode's `first`."""
+        """As replay keeps them: of a stacked Box only the newest frame, and whether it is its episode's `first`."""
         if (frames := self.observation.frames) == 1:
             return self.layout
         frame = self.observations.dtype, (self.observation.size // frames,)

@@ -52,7 +52,8 @@ class Space(BaseModel, frozen=True):
                 counts, starts = (tuple(values.ravel().tolist()) for values in (space.nvec, space.start))
                 described = cls(type="multi_discrete", shape=space.shape, counts=counts, starts=starts)
             case gym_spaces.Dict() if space.spaces and all(isinstance(key, str) for key in space.spaces):
-                return cls(type="dict", parts={k: cls.of_observations(v, (*path, k)) for k, v in space.items()})
+                parts = {key: Space.of_observations(space[key], (*path, key)) for key in sorted(space.spaces)}
+                return cls(type="dict", parts=parts)  # sorted, so that equal spaces have the same rows
             case gym_spaces.Tuple() if space.spaces:
                 return cls(
                     type="tuple", parts={f"{k}": cls.of_observations(v, (*path, k)) for k, v in enumerate(space)}
@@ -108,6 +109,15 @@ class Space(BaseModel, frozen=True):
         if len(frame) > 2 and frame[-1] < frame[-3]:  # channels come last
             axes = (*axes[:-3], axes[-1], axes[-3], axes[-2])
         return axes if min(self.shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE_SIDE else None
+
+    def stacked(self, frames: int) -> "Space":
+        """As FrameStackObservation gives it, but classes stay classes and only images make images."""
+        if self.parts:
+            return self.model_copy(update={"parts": {key: part.stacked(frames) for key, part in self.parts.items()}})
+        shape, starts = (frames, *self.shape), self.starts or (self.start,)
+        if self.classes:
+            return Space(type="multi_discrete", shape=shape, counts=self.classes * frames, starts=starts * frames)
+        return self.model_copy(update={"shape": shape, "frames": frames})
 
     def uniform(self, count: int, random: np.random.Generator) -> Array:
         """Actions."""

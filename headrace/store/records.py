@@ -121,9 +121,12 @@ class Starts(BaseModel):
 class Playing(BaseModel):
     """From the evaluator before each episode, for its successor."""
 
-    weights: int
-    """Their CRC."""
-    episodes: list[tuple[float, int]] = []
-    """The return and length of those that are done."""
+    task: int
+    """A CRC of the weights and of the settings."""
+    episodes: int = 0
+    """That are done: first those on the fixed seeds, then those on fresh ones."""
+    return_sum: float = 0.0
+    length_sum: float = 0.0
+    fresh_return_sum: float = 0.0
     tries: int = 0
     """Of the next."""

@@ -3,8 +3,6 @@
 import math
 import zlib
 
-import numpy as np
-
 from headrace.evaluation import Evaluator
 from headrace.model import Model
 from headrace.runtime import Runtime
@@ -31,10 +29,10 @@ class EvaluatorService:
             return "updater"
         self._model.load_acting_weights(snapshot.weights)
         count = self._runtime.config.eval.episodes
-        returns, lengths = np.array(self._play(snapshot, count)).T
-        mean_return, mean_length = returns[:count].mean(), lengths[:count].mean()
+        played = self._play(snapshot, count)
+        mean_return, mean_length = played.return_sum / count, played.length_sum / count
         self._return.set(mean_return)
-        fresh_return = returns[count:].mean() if snapshot.final else None
+        fresh_return = played.fresh_return_sum / count if snapshot.final else None
         board.publish(
             Score(
                 snapshot=snapshot.version, mean_return=mean_return, mean_length=mean_length, fresh_return=fresh_return
@@ -43,21 +41,26 @@ class EvaluatorService:
         self._scored = snapshot.version
         return None
 
-    def _play(self, snapshot: Snapshot, count: int) -> list[tuple[float, int]]:
+    def _play(self, snapshot: Snapshot, count: int) -> Playing:
         """On the fixed seeds, and then for a final one on fresh seeds. It goes on where a dead evaluator left off."""
-        board, weights = self._runtime.board, zlib.crc32(snapshot.weights)
-        playing = board.read(Playing, self._runtime.index)
-        if not playing or playing.weights != weights or not playing.tries:
-            playing = Playing(weights=weights)
-        while (done := len(playing.episodes)) < count * (1 + snapshot.final):
+        runtime = self._runtime
+        task = zlib.crc32(snapshot.weights + runtime.config.eval.model_dump_json().encode())
+        playing = runtime.board.read(Playing, runtime.index)
+        if not playing or playing.task != task or not playing.tries:
+            playing = Playing(task=task)
+        while playing.episodes < count * (1 + snapshot.final):
             playing.tries += 1
-            board.publish(playing, self._runtime.index)
-            with self._runtime.metrics.phase("evaluate"):
-                result = self._evaluator.play_one(
-                    "selection" if done < count else "final", done % count, playing.tries - 1
+            runtime.board.publish(playing, runtime.index)
+            is_fresh, number = divmod(playing.episodes, count)
+            with runtime.metrics.phase("evaluate"):
+                total, length = self._evaluator.play_one(
+                    "final" if is_fresh else "selection", number, playing.tries - 1
                 )
-            playing.episodes.append(result)
-            playing.tries = 0
+            if is_fresh:
+                playing.fresh_return_sum += total
+            else:
+                playing.return_sum, playing.length_sum = playing.return_sum + total, playing.length_sum + length
+            playing.episodes, playing.tries = playing.episodes + 1, 0
             self._episodes.inc()
-        board.publish(Playing(weights=weights), self._runtime.index)
-        return playing.episodes[: count * (1 + snapshot.final)]
+        runtime.board.publish(playing, runtime.index)
+        return playing

@@ -1,5 +1,6 @@
 """shard.json: whose rows a shard's folder holds, and what must be there for them to be whole."""
 
+import json
 from pathlib import Path
 from typing import Self
 
@@ -37,14 +38,15 @@ class Owner(BaseModel):
                 path.with_name("cursor.npy").exists() and read_only(folder / "cursor.npy").any()
             ):
                 return None
-            owner = cls.model_validate_json(path.read_bytes())
-            if owner.format <= FORMAT:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] <= FORMAT:
+                owner = cls.model_validate(fields)
                 for name in owner.files:
                     read_only(path := folder / name)
-        except (FileNotFoundError, ValueError, EOFError):
+                return owner
+        except (FileNotFoundError, ValueError, EOFError, KeyError):
             raise ConfigError(
-                f"{path} is missing or damaged; restore it, or delete {folder.parents[1]} to collect its steps again"
+                f"{path} is missing or damaged; restore it, or do without that run's replay: "
+                "a run whose replay/ is deleted collects its steps again"
             ) from None
-        if owner.format > FORMAT:
-            raise ConfigError(f"{folder} has format {owner.format}, which needs a newer Headrace")
-        return owner
+        raise ConfigError(f"{folder} has format {fields['format']}, which needs a newer Headrace")

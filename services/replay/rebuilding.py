@@ -66,7 +66,7 @@ def _inherited(config: Config, index: int, heirs: int, locks: ExitStack) -> list
     paths = {RunFolder(Path(source.run)).path for source in config.init_from if source.replay and index < heirs}
     for source in map(RunFolder, sorted(paths)):
         owners = _owners(source, index, heirs)
-        count = max((owner.shards for owner in owners.values()), default=1)
+        count = max((owner.shards for owner in _owners(source, 0, 1).values()), default=1)
         for missing in set(range(index, count, heirs)) - owners.keys():
             advice = f"; if each has its own disk, set topology.shards to {count}" * (count > 1)
             raise ConfigError(f"init_from: shard {missing} of the replay of {source.path} is not here{advice}")

@@ -49,8 +49,9 @@ def test_a_shard_that_is_on_another_disk_cannot_be_removed():
     for _ in range(2):  # as a pod would be restarted
         with pytest.raises(ConfigError, match="shard 1 is on another disk"):
             train_here(steps=300)
-    with pytest.raises(ConfigError, match=r"shard 1 of the replay of .* is not here"):
-        train_here(out="heir", init_from={"run": run, "replay": True})
+    for shards in (1, 2):
+        with pytest.raises(ConfigError, match=r"shard 1 of the replay of .* is not here"):
+            train_here(out=f"heir-{shards}", init_from={"run": run, "replay": True}, topology={"shards": shards})
     elsewhere.rename(RunFolder(run.path).shard_path(1))
     assert len(list(stored_windows(train_here(steps=300, topology={"shards": 2})))) == 300
 

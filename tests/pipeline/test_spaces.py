@@ -43,6 +43,10 @@ def test_a_stack_of_frames_lets_it_remember_even_if_the_env_reuses_its_array(fra
     assert run.summary["eval_return"] > 9.5 if learns else run.summary["eval_return"] < 8
 
 
+def test_it_learns_from_an_env_that_returns_the_same_image_object_every_step():
+    assert learn({"kind": "tiny image", "reuse": True}, algo={"n_step": 1}, steps=500).summary["eval_return"] > 9.5
+
+
 def test_it_learns_from_a_native_vector_env_with_nested_observations():
     run = learn({"kind": "nested"}, {"id": "shaped_envs:many_hidden"}, sampler={"envs": 4})
     assert run.summary["eval_return"] > 9.5
@@ -75,7 +79,9 @@ def test_the_loaded_and_the_exported_policy_act_as_the_evaluator_did(tmp_path, m
     monkeypatch.setattr(
         Hidden, "reset", lambda self, seed, options=None: (seeds.append(seed), reset(self, seed=seed))[1]
     )
-    assert Evaluator(config, policy.model).play(10, "final").returns.mean() == run.summary["eval_return"]
+    assert Evaluator(config, policy.model).play(10, "final").returns.mean() == pytest.approx(
+        run.summary["eval_return"], abs=1e-9
+    )
     assert policy.model.weights.equal(weights), "evaluation changed the statistics"
 
     expected, env = taken[:10], make_env(config.env)

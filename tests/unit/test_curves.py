@@ -28,8 +28,8 @@ def run_with(out, rows, **settings):
 
 
 def test_runs_that_differ_only_in_seed_make_one_curve_over_what_they_all_cover():
-    run_with("a/0", [(10, 1, 0), (15, 2, ""), (20, 3, 4), (30, 4, 9)], seed=0, steps=30)
-    run_with("a/1", [(10, 2, 2), (20, 4, 8)], seed=1, steps=20)
+    run_with("a/0", [(10, 1, 0), (15, 2, ""), (20, 3, 4), (30, 4, 9)], seed=0, steps=30, schedule_steps=20_000)
+    run_with("a/1", [(10, 2, 2), (20, 4, 8)], seed=1)
     run_with("b", [(10, 1, 7)], algo={"lr": 0.5})
     run_with("c", [], algo="td3")
     usual, faster = group_runs([Path("runs"), Path("runs/b")], "steps", "eval_return")
@@ -39,6 +39,12 @@ def test_runs_that_differ_only_in_seed_make_one_curve_over_what_they_all_cover()
     assert (timed.x.tolist(), timed.values.tolist()) == ([2, 3, 4], [[2, 4, 9], [2, 5, 8]])
     with pytest.raises(ConfigError, match="did you mean eval_return"):
         group_runs([Path("runs")], "steps", "eval_retrun")
+
+
+def test_runs_with_other_schedules_are_not_seeds_of_one_experiment():
+    for seed, steps in enumerate((400, 500)):
+        run_with(seed, [(10, 1, 0)], seed=seed, steps=steps)
+    assert group_runs([Path("runs")], "steps", "eval_return")[1].label.endswith("schedule_steps=500")
 
 
 def test_a_label_stays_text(tmp_path):

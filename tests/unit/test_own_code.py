@@ -1,5 +1,6 @@
 """Envs, wrappers, encoders and algorithms of the user's, and what is found wrong with them."""
 
+import math
 import re
 from contextlib import closing
 from pathlib import Path
@@ -16,11 +17,20 @@ from torch import nn
 from headrace import ConfigError
 from headrace.config.loading import load_config
 from headrace.config.seed_sets import configs_for_seeds
+from headrace.envs.drivers import probe_spaces
 from headrace.envs.examination import examine
 from headrace.envs.stepping import EnvBatch
 from headrace.launcher.preflight import Preflight
 from headrace.services.learner.gradients import Differentiator
 from headrace.spaces import Spaces
+
+
+def two_corners(num_envs):
+    return gym.vector.SyncVectorEnv([Corner] * num_envs)
+
+
+def stacked_images():
+    return gym.wrappers.FrameStackObservation(Hidden("tiny image"), 4)
 
 
 @pytest.mark.parametrize("name", ["shaped_envs:Corner", "shaped_envs.Corner", Corner, {"id": Corner}], ids=str)
@@ -42,6 +52,8 @@ def test_an_env_goes_by_its_import_path_or_its_class(name):
         ({"env": {"id": "shaped_envs:Corner", "wrappers": ["ClipAction"]}}, "should be an import path"),
         ({"env": {"id": "shaped_envs:Corner", "wrappers": [lambda env: env]}}, "other processes cannot import"),
         ({"env": {"id": "shaped_envs:Corner", "wrappers": ["gymnasium.wrappers:RescaleAction"]}}, "min_action"),
+        ({"env": {"id": "shaped_envs:Corner", "kwargs": {"gains": {0: 1.0}}}}, "the key 0 would arrive as text"),
+        ({"env": {"id": two_corners, "max_episode_steps": 5}}, "a vector env must take it as a parameter"),
         ({"algo": "shaped_envs:Corner"}, "should be an Algorithm"),
         ({"algo": {"encoder": "torch.nn:Dropout"}}, "Dropout is not supported"),
         ({"algo": {"encoder": {"id": nn.Flatten, "kwargs": {"start_dim": 0}}}}, "(rows, features)"),
@@ -63,6 +75,41 @@ def test_wrappers_go_on_in_order_and_the_eval_env_lists_only_what_differs():
             envs.observe(lambda: 0)
             step = envs.step(np.zeros(1, int))
         assert (step.reward[0], step.terminated[0]) == (reward, True)
+
+
+def test_settings_may_be_infinite_or_in_any_case():
+    config = small_config({"id": "tiny_envs:OneState-v0", "kwargs": {"seconds": math.inf}}, topology={"mode": "Async"})
+    assert (config.env.kwargs, config.topology.mode) == ({"seconds": math.inf}, "async")
+
+
+def test_the_order_of_a_dicts_keys_does_not_change_its_rows():
+    parts = {"a": Box(0, 9, (1,)), "b": Box(0, 9, (1,))}
+    for space in (Dict(**parts), Dict(**dict(reversed(parts.items())))):
+        assert Spaces.of(space, Discrete(2)).observations.pack({"b": [2], "a": [1]}).tolist() == [[1, 2]]
+
+
+def test_a_stack_keeps_classes_one_hot_and_makes_no_image_of_bytes_and_a_factorys_own_is_stored_by_the_frame():
+    space = Dict(ram=Box(0, 255, (128,), np.uint8), modes=gym.spaces.MultiDiscrete([3, 4], start=[1, 0]))
+    observations = Spaces.of(space, Discrete(2), frames=8).observations
+    assert (observations.images, observations.classes.tolist()) == ([], [3, 4] * 8)
+    spaces = probe_spaces(small_config({"id": stacked_images, "max_episode_steps": 5}).env)
+    assert spaces.stored_layout["observation"] == ("uint8", (25,))
+
+
+class Fourier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("waves", torch.tensor(np.random.default_rng().normal(size=(1, 8)), dtype=torch.float32))
+        self.idle = nn.Dropout(0)
+
+    def forward(self, observation):
+        return torch.sin(observation @ self.waves)
+
+
+def test_an_encoders_buffers_travel_with_the_weights():
+    learner, sampler = (small_model(small_config(algo={"encoder": Fourier})) for _ in range(2))
+    sampler.load_acting_weights(learner.dump_acting_weights())
+    assert sampler.act(np.float32([[1]])) == learner.act(np.float32([[1]]))
 
 
 class Doubled(gym.RewardWrapper):
@@ -113,7 +160,7 @@ def test_an_encoder_gets_the_spaces_own_form_and_may_have_idle_parameters():
     ],
 )
 def test_which_boxes_are_images_and_where_their_channels_are(shape, frames, as_image):
-    space = Spaces.of(Box(0, 255, shape, np.uint8), Discrete(2), frames).observation
+    space = Spaces.of(Box(0, 255, shape[frames > 1 :], np.uint8), Discrete(2), frames).observation
     assert (space.image_axes and tuple(shape[axis] for axis in space.image_axes)) == as_image
 
 
@@ -173,6 +220,8 @@ def test_train_warns_of_what_is_not_cured_and_refuses_a_replay_that_cannot_fit(c
     preflight.clear(config)
     assert "reaches 5e+03" in caplog.text and "rewards" not in caplog.text
     huge = load_config("shaped_envs:Sloppy", [("replay.capacity", 5e11), ("topology.shards", 256)])
+    with pytest.raises(ConfigError, match=r"eval\.env: its spaces differ"):
+        preflight.clear(load_config("shaped_envs:Sloppy", [("eval.env", "CartPole-v1")]))
     with pytest.raises(ConfigError, match=r"500,000,000,000 steps need 10,500\.0 GB"):
         preflight.clear(huge)
 

@@ -14,7 +14,7 @@ from headrace.services.replay.ledger import StoredRows
 from headrace.spaces import Spaces
 from headrace.wire.messages import AddRows, Message, SampleRows
 
-SPACES = Spaces.of(Box(0, np.inf, (3, 1)), Box(-1, 1, (1,)), frames=3)
+SPACES = Spaces.of(Box(0, np.inf, (1,)), Box(-1, 1, (1,)), frames=3)
 CHUNKS = st.lists(st.lists(st.tuples(st.integers(0, 2), st.sampled_from("----E")), min_size=1, max_size=6), min_size=1)
 
 
@@ -65,7 +65,7 @@ def test_a_row_whose_earlier_frames_are_gone_is_not_served(tmp_path):
 
 def test_100k_stacked_atari_steps_take_under_900_mb(tmp_path):
     """By a tenth of them, in episodes of 200 steps."""
-    spaces = Spaces.of(Box(0, 255, (4, 84, 84), np.uint8), Discrete(2), frames=4)
+    spaces = Spaces.of(Box(0, 255, (84, 84), np.uint8), Discrete(2), frames=4)
     shard, frames = Shard(small_config(), spaces, tmp_path, 10_000), np.ones((200, 84 * 84), np.uint8)
     own = {
         "observation": frames,

@@ -1,0 +1,3 @@
+env: Acrobot-v1
+algo: dqn
+steps: 50000
