@@ -86,7 +86,9 @@ def main():
         print(f"| {samplers} | {steps:.0f} | {steps / results[1][0]:.1f} | {updates:.0f} | {memory / 1e6:.0f} MB |")
     print(f"\n| | seconds to {TARGET}, by seed | median |\n|---|---|---|", flush=True)
     for name, settings in CONTENDERS.items():
-        times = [seconds_to_target(seed, settings) for seed in SEEDS]
+        times = [
+            seconds_to_target(seed, settings) for seed in SEEDS[: 1 if name == "1 sampler" else None]
+        ]  # that one takes minutes
         print(f"| {name} | {', '.join(f'{t:.0f}' for t in times)} | {statistics.median(times):.0f} |", flush=True)
 
 

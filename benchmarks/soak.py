@@ -119,7 +119,7 @@ def memory(minutes):
 
 
 def cost(_):
-    """Against a run that never saves and keeps its folder in memory, in turns, for 30 s each."""
+    """Against a run that never saves and keeps its folder in memory, in turns, for 20 s each."""
     print("| run | updates per second | with no saves, in memory | ratio | time in saves |\n|---|---|---|---|---|")
     for env in ("Pendulum-v1", "CartPole-v1"):
         durable, fleeting = zip(*((rate(env, ".", 10), rate(env, "/dev/shm", 1e9)) for _ in range(3)), strict=True)
@@ -145,7 +145,7 @@ def rate(env, place, save_seconds):
     ):
         status_once("run", lambda status: status.updates > 500)
         before = reading()
-        time.sleep(30)
+        time.sleep(20)
         seconds, updates, saving = (now - then for now, then in zip(reading(), before, strict=True))
     return updates / seconds, saving / seconds
 

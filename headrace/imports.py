@@ -14,11 +14,16 @@ from headrace.errors import ConfigError
 LIBRARIES = ("<", str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
-def describe_error(error: BaseException) -> str:
-    """In one line, with the last place in the user's own code that it passed."""
+def own_place(error: BaseException) -> str | None:
+    """The last place in the user's own code that the error passed."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(LIBRARIES)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else None
+
+
+def describe_error(error: BaseException) -> str:
+    """For one line."""
+    place = own_place(error)
+    return f"{type(error).__name__}: {error!s:.400}{f' ({place})' if place else ''}"
 
 
 def import_module(name: str, key: str) -> ModuleType:
@@ -29,12 +34,16 @@ def import_module(name: str, key: str) -> ModuleType:
         return importlib.import_module(name)
     except Exception as error:
         hint = "; leave out the .py" if name.endswith(".py") else ""
+        if not hint and isinstance(error, ModuleNotFoundError) and error.name == name:
+            hint = f"; is {name}.py in the working directory?"
         raise ConfigError(f"{key}: importing {name} failed: {describe_error(error)}{hint}") from error
 
 
 def import_object(path: str, key: str) -> Any:
     """`module:Name`, or `module.Name`."""
     module, _, name = path.rpartition(":" if ":" in path else ".")
+    if name == "py":
+        raise ConfigError(f"{key}: name the class in {path}, as in {module}:MyClass")
     if not module:
         raise ConfigError(f"{key}: {path} should be an import path, as in my_module:{path}")
     import_module(module, key)
@@ -48,7 +57,10 @@ def path_of(thing: Any) -> str:
     """Of a class or a function, such that another process can import it."""
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
     if not name:
-        raise ValueError(f"services build their own, so pass its class or a function that makes it, not {thing!r:.60}")
+        raise ValueError(
+            "services build their own, so pass its class or a function that makes it, "
+            f"with any arguments as keywords, not {thing!r:.60}"
+        )
     if module == "__main__":
         main = sys.modules["__main__"]
         script = getattr(main, "__file__", None)

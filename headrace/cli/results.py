@@ -3,7 +3,8 @@
 import faulthandler
 import json
 import sys
-from contextlib import closing
+from contextlib import closing, redirect_stdout
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -43,7 +44,11 @@ def evaluate(
 
     faulthandler.enable(all_threads=False)
     pulse = Pulse(config.recovery.timeout)  # so that an env that hangs or crashes shows where
-    with pulse.watched(sys.stderr), closing(Evaluator(config, policy.model, pulse.beat, pulse.beat)) as evaluator:
+    with (
+        redirect_stdout(sys.stderr),
+        pulse.watched(sys.stderr),
+        closing(Evaluator(config, policy.model, pulse.beat, pulse.beat)) as evaluator,
+    ):
         returns, lengths = evaluator.play(episodes, seeds="command")
     result = {
         "checkpoint": policy.checkpoint,
@@ -54,10 +59,13 @@ def evaluate(
         "eval_length": lengths.mean(),
         "returns": returns.tolist(),
     }
-    text = "Return {eval_return:.1f} ± {eval_return_std:.1f} over {episodes} episodes ({checkpoint}, step {env_steps})"
+    text = "Return {eval_return:.1f} over {episodes} episodes, standard deviation {eval_return_std:.1f}"
+    text += " ({checkpoint}, step {env_steps})"
     if video:
-        result["video"] = str(record(config, policy.model, folder.path / "videos" / f"step-{policy.env_steps}.mp4"))
-        text += "\nThe first is in {video}"
+        paths = (folder.path / "videos" / f"step-{policy.env_steps}-{number}.mp4" for number in count(1))
+        with redirect_stdout(sys.stderr):  # what the env prints must stay out of the JSON
+            result["video"] = str(record(config, policy.model, next(path for path in paths if not path.exists())))
+        text += "\nA video of the first is in {video}"
     typer.echo(json.dumps(result) if as_json else text.format(**result))
 
 

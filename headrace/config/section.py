@@ -37,6 +37,7 @@ USUAL_NAMES = {
     "n_stack": "frame_stack",
 }
 """What other libraries call our keys."""
+MISPLACED = {"learning_rate": "algo.lr", "max_episode_steps": "env.max_episode_steps", "gamma": "algo.gamma"}
 
 
 def as_list(value: Any) -> Any:
@@ -48,6 +49,8 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     names = {name.lower(): name for name in known}
     if USUAL_NAMES.get(word) in names:
         return f"did you mean {USUAL_NAMES[word]}?"
+    if "algo" in names and word in MISPLACED:
+        return f"did you mean {MISPLACED[word]}?"
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {names[nearest[0]]}?"
     return otherwise or f"choose from {', '.join(names.values())}"

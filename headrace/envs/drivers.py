@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
 
 class Driver(Protocol):
     spaces: Spaces
+    env: Any
     observation_space: Any
     """Of one env, as Gymnasium has it."""
     metadata: dict[str, Any]
@@ -80,7 +81,7 @@ class NativeDriver:
     """Seeded once: its later episodes follow its own generator."""
 
     def __init__(self, settings: EnvSettings, count: int, **more: Any) -> None:
-        self._envs = envs = make_native_envs(settings, count, **more)
+        self.env = envs = make_native_envs(settings, count, **more)
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
         self.observation_space, self.metadata = envs.single_observation_space, envs.metadata
@@ -91,14 +92,16 @@ class NativeDriver:
 
     def reset(self, seed: int) -> Array:
         self.needs_reset, self._real = False, np.ones(self.count, dtype=bool)
-        return self._stored(self._envs.reset(seed=seed)[0], self.count)
+        return self._stored(self.env.reset(seed=seed)[0], self.count)
 
     def step(self, actions: Array) -> Outcome:
-        observations, reward, terminated, truncated, info = self._envs.step(actions)
+        observations, reward, terminated, truncated, info = self.env.step(actions)
         following = current = self._stored(observations, self.count)
         real, ended = self._real, np.logical_or(terminated, truncated)
         reward, terminated = np.array(reward, dtype=np.float64), np.array(terminated, dtype=bool)
         _check_reward(np.abs(reward).max())
+        if "final_obs" in info:  # whatever it has declared
+            self._mode = AutoresetMode.SAME_STEP
         if self._mode is AutoresetMode.NEXT_STEP:
             self._real = ~ended
         elif ended.any():
@@ -108,16 +111,16 @@ class NativeDriver:
                     [self._stored(info["final_obs"][env]) for env in np.flatnonzero(ended)]
                 )
             else:
-                fresh, _ = self._envs.reset(options={"reset_mask": ended.copy()})
+                fresh, _ = self.env.reset(options={"reset_mask": ended.copy()})
                 current[ended] = self._stored(fresh, self.count)[ended]
         return Outcome(reward, following, terminated, ended, real, current)
 
     def render(self) -> Any:
-        frames = self._envs.render()
+        frames = self.env.render()
         return frames[0] if frames else None
 
     def close(self) -> None:
-        self._envs.close()
+        self.env.close()
 
 
 def make_driver(settings: EnvSettings, count: int, **more: Any) -> Driver:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
 from pydantic import BaseModel
 
 from headrace.config.schema import EnvSettings
@@ -62,13 +63,13 @@ def examine(settings: EnvSettings, thorough: bool, on_made: Callable[[Spaces], o
         )
         findings = [
             *_bounds(driver, evidence),
-            *_stacks(driver),
+            *_wrapping(driver),
             *_scales(driver, evidence),
             *_episodes(driver, evidence, thorough),
         ]
         if thorough and evidence.error:
             findings.append(_failure(evidence.error, evidence.steps))
-        elif thorough and not _repeats(driver):
+        elif thorough and not any(finding.is_error for finding in findings) and not _repeats(driver):
             advice = "call super().reset(seed=seed) in reset, and draw random numbers from self.np_random"
             findings.append(
                 Finding(text=f"the same seed gives different episodes, so runs cannot be repeated; {advice}")
@@ -159,7 +160,18 @@ def _bounds(driver: Driver, evidence: Evidence) -> Iterator[Finding]:
                 yield Finding(text=f"{name_of(leaf.path)} looks like an image, but only a Box of uint8 gets a CNN")
 
 
-def _stacks(driver: Driver) -> Iterator[Finding]:
+def _wrapping(driver: Driver) -> Iterator[Finding]:
+    env = driver.env
+    if isinstance(env, VectorEnv) and "autoreset_mode" not in env.metadata:
+        yield Finding(text='set metadata["autoreset_mode"]; without it, the env is taken to reset on the next step')
+    while env is not env.unwrapped:
+        if kind := {"NormalizeObservation": "observation", "NormalizeReward": "reward"}.get(type(env).__name__):
+            yield Finding(
+                text=f"env: the statistics of {type(env).__name__} would differ in each process, and not be saved; "
+                f"set preprocess.{kind} to normalize instead",
+                is_error=kind == "observation",  # the saved policy could not be used
+            )
+        env = env.env
     observations = driver.spaces.observations
     if observations.space.parts and any(leaf.space.frames > 1 for leaf in observations.images):
         yield Finding(text="replay stores the stacks of a Dict or a Tuple whole, so each of their images several times")

@@ -53,7 +53,7 @@ def group_runs(paths: Iterable[Path], x: str, y: str) -> list[Group]:
 def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
     found: dict[Path, RunFolder] = {}
     for path in paths:
-        below = [path] if RunFolder(path).exists() else sorted(file.parent for file in path.rglob("run.json"))
+        below = sorted(file.parent for file in path.rglob("run.json"))
         if not below:
             raise ConfigError(f"{path} is not a run's folder, and holds none")
         found |= {folder.path: folder for folder in map(RunFolder, below)}

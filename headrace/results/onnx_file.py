@@ -1,8 +1,11 @@
 """A policy as an ONNX file: preprocessing, the acting network and the action's bounds."""
 
+import io
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import onnxscript  # noqa: F401  torch's exporter needs it, and would miss it only half way
@@ -11,6 +14,7 @@ from torch import Tensor, nn
 
 from headrace.config.schema import Config
 from headrace.errors import ConfigError
+from headrace.imports import describe_error
 from headrace.model import Model
 from headrace.policy import Policy
 from headrace.runs.disk import write_atomically
@@ -46,13 +50,26 @@ def _input_type(space: Space) -> torch.dtype:
     return torch.int64 if space.classes else torch.uint8 if space.dtype == "uint8" else torch.float32
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter writes hundreds of lines about a network that it cannot take."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = describe_error(error.__cause__ or error)
+        raise ConfigError(f"ONNX cannot hold this network, as when it branches on a tensor's values: {cause}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def write_onnx(policy: Policy, config: Config, path: Path) -> None:
     spaces = policy.model.spaces
     leaves = {name_of(place): space for place, space in spaces.observation.leaves()}
     for parameter in policy.model.parameters():
         parameter.data = parameter.data.clone()  # they are views of one buffer, which holds the critics too
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         program = torch.onnx.export(
             RawPolicy(policy.model).eval(),
             tuple(torch.zeros(2, *space.shape, dtype=_input_type(space)) for space in leaves.values()),

@@ -38,7 +38,10 @@ def record(config: Config, model: Model, path: Path) -> Path:
                 cleanup.enter_context(closing(writer)).send(None)
             writer.send(frame)
 
-        evaluator = cleanup.enter_context(closing(Evaluator(config, model, add_frame, render_mode="rgb_array")))
+        try:
+            evaluator = cleanup.enter_context(closing(Evaluator(config, model, add_frame, render_mode="rgb_array")))
+        except ConfigError as error:
+            raise ConfigError(f'--video: the env must take render_mode="rgb_array"; {error}') from None
         evaluator.play(1, seeds="command")
     return path
 

@@ -80,7 +80,9 @@ class RunFolder:
     def existing(cls, path: str | Path) -> Self:
         folder = cls(Path(path))
         if not folder.exists():
-            raise ConfigError(f"{path} is not a run's folder: it has no {folder.manifest_path.name}")
+            inside = sorted(file.parent for file in folder.path.glob(f"*/{folder.manifest_path.name}"))
+            why = f"it holds runs, such as {inside[0].name}" if inside else f"it has no {folder.manifest_path.name}"
+            raise ConfigError(f"{path} is not a run's folder: {why}")
         return folder
 
     def exists(self) -> bool:

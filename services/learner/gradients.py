@@ -6,8 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from headrace.algorithms.base import Batch
+from headrace.algorithms.base import Batch, Loss, LossFunction
 from headrace.config.schema import LearnerSettings
+from headrace.errors import ConfigError
+from headrace.imports import describe_error, own_place
 from headrace.model import Model
 from headrace.networks import InnerLinear
 from headrace.services.learner.tracing import TensorFunction, trace
@@ -67,7 +69,7 @@ class Differentiator:
                 for name in names
                 if (group := model.groups[name]).loss == loss_function
             }
-            loss = loss_function(batch)
+            loss = self._loss(loss_function, batch)
             inputs = [parameter for members in parameters.values() for parameter in members if parameter.requires_grad]
             gradients = iter(torch.autograd.grad(loss.rows, inputs, grad_outputs=row_weights, materialize_grads=True))
             for name, members in parameters.items():
@@ -75,6 +77,19 @@ class Differentiator:
                 torch.cat([part.flatten() for part in parts], out=self.gradient[model.slices[name]])
             report |= {name: value.detach() for name, value in loss.report.items()}
         return report
+
+    def _loss(self, function: LossFunction, batch: Batch) -> Loss:
+        """With the mistakes of a user's own algorithm or encoder named."""
+        try:
+            loss = function(batch)
+        except Exception as error:
+            if not own_place(error):
+                raise
+            hint = "; if it branches on a tensor's values, set learner.trace to false" * self._traced
+            raise ConfigError(f"algo: {function.__name__} failed: {describe_error(error)}{hint}") from error
+        if loss.rows.shape != batch["weight"].shape:
+            raise ConfigError(f"algo: {function.__name__} should give one number per row, not {tuple(loss.rows.shape)}")
+        return loss
 
 
 class GradientEngine:

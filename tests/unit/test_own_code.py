@@ -15,12 +15,16 @@ from support import ROOT, random_batch, small_config, small_model
 from torch import nn
 
 from headrace import ConfigError
+from headrace.algorithms.base import Loss
+from headrace.algorithms.sac import Sac
 from headrace.config.loading import load_config
 from headrace.config.seed_sets import configs_for_seeds
 from headrace.envs.drivers import probe_spaces
 from headrace.envs.examination import examine
 from headrace.envs.stepping import EnvBatch
 from headrace.launcher.preflight import Preflight
+from headrace.policy import Policy
+from headrace.results.onnx_file import write_onnx
 from headrace.services.learner.gradients import Differentiator
 from headrace.spaces import Spaces
 
@@ -184,6 +188,50 @@ def findings(env, thorough=True):
     return "\n".join(
         f"{finding.is_error} {finding.text}" for finding in examine(small_config(env).env, thorough).findings
     )
+
+
+def undeclared(num_envs):
+    envs = gym.vector.SyncVectorEnv([Corner] * num_envs, autoreset_mode="SameStep")
+    envs.metadata = {}
+    return envs
+
+
+def test_an_undeclared_autoreset_mode_is_named_and_read_from_the_info():
+    assert "autoreset_mode" in findings(undeclared)
+    envs = EnvBatch(small_config(undeclared).env, 2)
+    envs.observe(lambda: 0)
+    assert all(envs.step(np.zeros((2, 2))).real.all() for _ in range(3))
+
+
+def test_a_wrapper_whose_statistics_would_be_lost_is_refused():
+    env = {"id": "Pendulum-v1", "wrappers": [gym.wrappers.NormalizeObservation]}
+    assert re.fullmatch(r"True .*NormalizeObservation .* preprocess\.observation.*", findings(env))
+
+
+class Branching(nn.Module):
+    def forward(self, observation):
+        return 2 * observation if observation.mean() > 0 else observation
+
+
+class Unsummed(Sac):
+    def policy_loss(self, batch):
+        return Loss(self.greedy(batch["observation"]), {})
+
+
+@pytest.mark.parametrize(
+    ("algo", "cause"), [({"encoder": Branching}, "set learner.trace to false"), (Unsummed, "one number per row")]
+)
+def test_a_loss_that_cannot_be_used_is_named(algo, cause):
+    model = small_model(small_config(algo=algo))
+    with pytest.raises(ConfigError, match=f"policy_loss .*{cause}"):
+        Differentiator(model, 4, traced=True)(("policy",), random_batch(model, 4))
+
+
+def test_a_network_that_onnx_cannot_hold_is_refused_in_one_line(tmp_path, capsys):
+    config = small_config(algo={"encoder": Branching})
+    with pytest.raises(ConfigError, match="ONNX cannot hold"):
+        write_onnx(Policy(small_model(config), "best", 0), config, tmp_path / "policy.onnx")
+    assert capsys.readouterr() == ("", "")
 
 
 def test_the_check_names_every_doubtful_thing_at_once():
