@@ -33,6 +33,7 @@ x-service: &service
   build: *build
   depends_on: *needs-secret  # and on nothing else: services find each other in any order
   stop_grace_period: 30s
+  dns_opt: ["timeout:1", "attempts:1"]  # while Redis is down, its name goes to an outside server that may not answer
   volumes: [*secret, *config]
   environment:
     HEADRACE_CONFIG: /config/${HEADRACE_CONFIG:-pendulum-sac.yaml}
