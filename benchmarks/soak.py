@@ -92,7 +92,7 @@ def replaced(status, victim):
 
 def memory(minutes):
     """From when replay has been full for a minute."""
-    settings = {"env": "Pendulum-v1", "algo": {"hidden": [64, 64]}, "replay": {"capacity": 20_000, "prioritized": True}}
+    settings = {"env": "Pendulum-v1", "algo": {"hidden": [64, 64]}, "replay": {"capacity": 10_000, "prioritized": True}}
 
     def sizes():
         services = status_once("run", bool).services
@@ -101,7 +101,7 @@ def memory(minutes):
         }
 
     with training(settings | {"topology": {"learners": 2}}) as supervisor:
-        status_once("run", lambda status: status.replay_size == 20_000)
+        status_once("run", lambda status: status.replay_size == 10_000)
         time.sleep(60)
         first, before = (
             status_once("run", bool),

@@ -3,6 +3,7 @@
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -43,7 +44,8 @@ class SocketLink:
         self._request = request
         self._socket = self._socket or self._connect()
         self._sent_at = time.monotonic()
-        self._socket.send_multipart(self._runtime.codec.encode(request))
+        with suppress(zmq.Again):  # it then counts as unanswered
+            self._socket.send_multipart(self._runtime.codec.encode(request))
 
     def receive(self, read: Callable[[Message], T]) -> T:
         runtime = self._runtime

@@ -27,6 +27,7 @@ UNREAD_FACTOR = 4
 def open_socket(context: zmq.Context[Any], kind: int, codec: Codec) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = context.socket(kind)
     socket.linger = 0
+    socket.sndtimeo = POLL_MILLISECONDS  # after a failed handshake, a send would wait for ever
     socket.maxmsgsize = UNREAD_FACTOR * codec.max_bytes
     socket.tcp_keepalive = 1  # or the connection of a vanished machine would stay open for good
     return socket

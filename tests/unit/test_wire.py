@@ -22,7 +22,7 @@ from headrace.wire.codec import Codec
 from headrace.wire.keys import Keys
 from headrace.wire.links import SocketLink
 from headrace.wire.messages import Added, AddRows, BadMessage, Message
-from headrace.wire.server import Server
+from headrace.wire.server import Server, open_socket
 
 CODEC = Codec("run", 0, max_bytes=1000)
 MESSAGE = Message(AddRows(sender=1, sequence=2), {"a": np.arange(6.0).reshape(2, 3).T, "b": np.zeros((0, 4), bool)})
@@ -220,17 +220,19 @@ def test_a_client_without_the_secret_fails_the_handshake(runtime, monkeypatch, h
     monkeypatch.setenv("HEADRACE_SECRET", "ours")
     host = runtime("replay", network=TCP)
     server = start_server(host)
-    with zmq.Context() as context, context.socket(zmq.DEALER) as client:
-        client.linger = 0
+    with zmq.Context() as context, open_socket(context, zmq.DEALER, host.codec) as client:
         if holds != "nothing":
             Keys("theirs").guard_client(client)
         if holds == "the server's public key":
             client.curve_serverkey = Keys("ours").server
         with client.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as monitor:
             client.connect(address_of(host))
-            client.send_multipart(host.codec.encode(MESSAGE))
+            with suppress(zmq.Again):  # it has been turned away already
+                client.send_multipart(host.codec.encode(MESSAGE))
             assert recv_monitor_message(monitor)["event"] == zmq.EVENT_DISCONNECTED
             client.disable_monitor()
+        with suppress(zmq.Again):  # and must not block
+            client.send(b"")
     assert not server.serve(lambda *_: pytest.fail("it was handled"), "test", 100)
 
 
