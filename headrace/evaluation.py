@@ -1,25 +1,23 @@
 """Greedy episodes."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from statistics import fmean
+from typing import Any
 
 from headrace.config.schema import Config
+from headrace.envs.costs import Costs
+from headrace.envs.info import Field
 from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError, RunFailed
 from headrace.model import Model
+from headrace.runs.folder import Row
+from headrace.runs.summary import INFO_PREFIX
 from headrace.seeds import derived_seed, preserving_global_generators
-from headrace.spaces import Array
 
 DEFAULT_CAP = 10_000
 """On the length of an episode, for an env that has no time limit."""
 MAX_TRIES = 100
-
-
-class Episodes(NamedTuple):
-    returns: Array
-    lengths: Array
 
 
 class Evaluator:
@@ -32,17 +30,19 @@ class Evaluator:
         **env_kwargs: Any,
     ) -> None:
         env = config.eval.env or config.env
-        self.env = EnvBatch(env, 1, on_fault, config.recovery.timeout, **env_kwargs)
+        self._costs, self._limit, self._averaged = Costs(config, env), config.algo.limit, config.eval.info
+        fields = [self._costs.field, *(Field(key, "eval.info") for key in self._averaged)]
+        self.env = EnvBatch(env, 1, on_fault, config.recovery.timeout, fields, **env_kwargs)
         if self.env.spaces != model.spaces:
             raise ConfigError(f"{'eval.' * bool(config.eval.env)}env: {env.id} has other spaces than the policy has")
         self._cap = config.eval.max_episode_steps or self.env.time_limit or DEFAULT_CAP
         self._model, self._seed, self._on_step = model, config.seed, on_step
 
-    def play(self, episodes: int, seeds: str) -> Episodes:
-        return Episodes(*map(np.array, zip(*(self.play_one(seeds, n) for n in range(episodes)), strict=True)))
+    def play(self, episodes: int, seeds: str) -> list[Row]:
+        return [self.play_one(seeds, number) for number in range(episodes)]
 
-    def play_one(self, seeds: str, number: int, tries: int = 0) -> tuple[float, int]:
-        """Its return and length. The same name for `seeds` gives the same starts; another gives unrelated ones.
+    def play_one(self, seeds: str, number: int, tries: int = 0) -> Row:
+        """Its values for progress.csv. The same name for `seeds` gives the same starts; another gives unrelated ones.
 
         If the env fails, another episode takes its place. So it does after `tries` that killed their process.
         """
@@ -57,9 +57,11 @@ class Evaluator:
     def close(self) -> None:
         self.env.close()
 
-    def _episode(self, seed: int) -> tuple[float, int] | None:
+    def _episode(self, seed: int) -> Row | None:
         self.env.abandon_episodes()
         total, length, ended = 0.0, 0, False
+        paid: list[float] = []
+        shown: dict[str, list[float]] = {key: [] for key in self._averaged}
         while not ended and length < self._cap:
             observation = self.env.observe(lambda: seed)
             self._on_step()
@@ -67,4 +69,13 @@ class Evaluator:
             if step.failed[0]:
                 return None
             total, length, ended = total + float(step.reward[0]), length + 1, step.ended[0]
-        return total, length
+            if costs := self._costs.of(step):
+                paid.append(float(costs["paid"][0]))
+            for key in step.info.keys() & shown.keys():
+                shown[key].append(float(step.info[key][0]))
+        row = {"eval_return": total, "eval_length": length}
+        if paid or self._costs.field.setting:
+            row["eval_cost"] = math.fsum(paid)
+        if self._limit is not None:
+            row["eval_over_limit"] = float(row["eval_cost"] > self._limit)
+        return row | {INFO_PREFIX + key: fmean(values) for key, values in shown.items() if values}

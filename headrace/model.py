@@ -38,6 +38,7 @@ class Model(nn.Module):
             seed_global_generators(derived_seed(config.seed, "weights"))  # for a user's own networks
             torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
             self.algorithm: Algorithm = import_object(config.algo.import_path, "algo")(config.algo, spaces)
+        self.algorithm.preprocessor = self.preprocessor
         acting, groups = self.algorithm.acting_group, self.algorithm.groups()
         self.groups = {acting: groups[acting]} | groups
 

@@ -49,6 +49,9 @@ class Preprocessor(nn.Module):
             case "normalize":
                 return (raw * self.reward_scale).clamp(-CLIP, CLIP)
 
+    def costs(self, raw: Tensor) -> Tensor:
+        return raw * self.settings.cost_scale
+
     def adopt(self, moments: dict[str, Moments]) -> None:
         """Takes the moments of `observation` and of `discounted_return`, where they are tracked."""
         if observation := moments.get("observation"):

@@ -8,12 +8,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from headrace.algorithms.returns import n_step_return
 from headrace.config.algorithms import AlgoSettings
+from headrace.preprocessing import Preprocessor
 from headrace.spaces import Spaces
+from headrace.tally import Tally
 
 Batch = dict[str, Tensor]
 """Preprocessed rows: `observation`, `action`, the n-step `reward`, `next_observation` and the `discount` that
-applies to its value (0 after a termination), an importance `weight`, and the algorithm's noise columns."""
+applies to its value (0 after a termination), an importance `weight`, and the algorithm's noise and schedules."""
 
 
 class Loss(NamedTuple):
@@ -47,8 +50,14 @@ class Algorithm(nn.Module, ABC):
     noise_columns: ClassVar[tuple[str, ...]] = ()
     """Standard normal columns, as wide as an action, that the learner adds to each batch."""
 
+    preprocessor: Preprocessor
+    """Set once it is built. A batch's observations have passed through it."""
+    progress = 0.0
+    """How far along the schedules are, from 0 to 1, for `sample`. A loss gets such values from `schedules`."""
+
     def __init__(self, settings: AlgoSettings, spaces: Spaces) -> None:
         super().__init__()
+        self._gamma = settings.gamma
 
     @abstractmethod
     def groups(self) -> dict[str, Group]: ...
@@ -59,3 +68,22 @@ class Algorithm(nn.Module, ABC):
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
         """The action while training, before exploration is added."""
         return self.greedy(observation)
+
+    def prepare(self, windows: Batch) -> Batch:
+        """From replay's raw windows to what the losses take. It gets many batches at once."""
+        batch = dict(windows)
+        ending = batch.pop("length"), batch.pop("terminated")
+        rewards = self.preprocessor.rewards(batch["reward"])
+        batch["reward"], batch["discount"] = n_step_return(rewards, *ending, self._gamma)
+        return batch
+
+    def schedules(self, updates: int, progress: float) -> dict[str, float]:
+        """Values that follow the run's counters. Each is a column of the batch, so a recorded loss sees it change."""
+        return {}
+
+    def adapt(self, recent: Tally, total: Tally, updates: range) -> bool:
+        """The updater's chance to move fixed groups by what training episodes have shown.
+
+        `recent` came in during `updates`. If it returns False, they come again with the next.
+        """
+        return True

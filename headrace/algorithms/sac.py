@@ -1,6 +1,7 @@
 """Soft Actor-Critic (Haarnoja et al. 2018, arXiv 1812.05905)."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from headrace.spaces import Spaces
 
 class Sac(Algorithm):
     acting_group = "policy"
-    reports = ("critic_loss", "value", "td_error", "policy_loss", "entropy", "temperature")
+    reports: ClassVar[tuple[str, ...]] = ("critic_loss", "value", "td_error", "policy_loss", "entropy", "temperature")
     noise_columns = ("noise", "next_noise")
 
     def __init__(self, settings: SacSettings, spaces: Spaces) -> None:
@@ -41,12 +42,18 @@ class Sac(Algorithm):
         return self.policy.greedy(observation)
 
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
-        noise = random.standard_normal((len(observation), self.actions), dtype=np.float32)
-        return self.policy.sample(observation, torch.from_numpy(noise))
+        return self.policy.sample(observation, self.noise_for(observation, random))
+
+    def noise_for(self, observation: Tensor, random: np.random.Generator) -> Tensor:
+        return torch.from_numpy(random.standard_normal((len(observation), self.actions), dtype=np.float32))
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
             next_action, log_probability = self.policy(batch["next_observation"], batch["next_noise"])
+        return self.regress(batch, next_action, log_probability)
+
+    def regress(self, batch: Batch, next_action: Tensor, log_probability: Tensor) -> Loss:
+        with torch.no_grad():
             next_q = self.target_critic(batch["next_observation"], next_action).amin(dim=1)
             next_value = next_q - self.log_temperature.value.exp() * log_probability
             target = batch["reward"] + batch["discount"] * next_value
@@ -55,9 +62,13 @@ class Sac(Algorithm):
     def policy_loss(self, batch: Batch) -> Loss:
         """Trains the temperature too: each term is detached from the other's parameters."""
         action, log_probability = self.policy(batch["observation"], batch["noise"])
-        temperature = self.log_temperature.value.detach().exp()
-        policy_loss = temperature * log_probability - self.critic(batch["observation"], action).min(dim=1).values
+        temperature, critics = self.log_temperature.value.detach().exp(), self.action_loss(batch, action)
+        policy_loss = temperature * log_probability + critics.rows
         entropy = -log_probability.detach()
         temperature_loss = self.log_temperature.value * (entropy - self.target_entropy)
         report = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
-        return Loss(policy_loss + temperature_loss, report)
+        return Loss(policy_loss + temperature_loss, report | critics.report)
+
+    def action_loss(self, batch: Batch, action: Tensor) -> Loss:
+        """What the critics hold against the policy's action."""
+        return Loss(-self.critic(batch["observation"], action).min(dim=1).values, {})

@@ -6,6 +6,7 @@ import sys
 from contextlib import closing, redirect_stdout
 from itertools import count
 from pathlib import Path
+from statistics import pstdev
 from typing import Annotated, Literal
 
 import typer
@@ -17,7 +18,9 @@ from headrace.errors import ConfigError
 from headrace.results.curves import group_runs
 from headrace.results.intervals import describe_mean
 from headrace.runs.folder import RunFolder
+from headrace.runs.summary import describe_cost, info_among, is_within
 from headrace.runtime import Pulse
+from headrace.tally import Results
 
 
 def evaluate(
@@ -33,8 +36,8 @@ def evaluate(
         raise ConfigError(f"--episodes: should be at least 1, but is {episodes}")
     folder, changes = RunFolder.existing(run), overrides(assignments)
     for key, _ in changes:
-        if not key.startswith(("eval.env", "eval.max_episode_steps")):
-            raise ConfigError(f"--set {key}: only eval.env and eval.max_episode_steps can change here")
+        if not key.startswith(("eval.env", "eval.info", "eval.max_episode_steps")):
+            raise ConfigError(f"--set {key}: only eval.env, eval.info and eval.max_episode_steps can change here")
     config = load_config(folder.config_path, changes, probe=None)
     if video:
         with needing_extra("video"):
@@ -49,24 +52,30 @@ def evaluate(
         pulse.watched(sys.stderr),
         closing(Evaluator(config, policy.model, pulse.beat, pulse.beat)) as evaluator,
     ):
-        returns, lengths = evaluator.play(episodes, seeds="command")
-    result = {
-        "checkpoint": policy.checkpoint,
-        "env_steps": policy.env_steps,
-        "episodes": episodes,
-        "eval_return": returns.mean(),
-        "eval_return_std": returns.std(),
-        "eval_length": lengths.mean(),
-        "returns": returns.tolist(),
-    }
-    text = "Return {eval_return:.1f} over {episodes} episodes, standard deviation {eval_return_std:.1f}"
-    text += " ({checkpoint}, step {env_steps})"
+        played = evaluator.play(episodes, seeds="command")
+    means, returns, limit = (
+        Results.of(played).means(),
+        [episode["eval_return"] for episode in played],
+        config.algo.limit,
+    )
+    result = {"checkpoint": policy.checkpoint, "env_steps": policy.env_steps, "episodes": episodes} | means
+    result |= {"eval_return_std": pstdev(returns), "returns": returns}
+    lines = [
+        f"Return {means['eval_return']:.1f} over {episodes} episodes, standard deviation {pstdev(returns):.1f} "
+        f"({policy.checkpoint}, step {policy.env_steps})"
+    ]
+    if (cost := means.get("eval_cost")) is not None:
+        result["costs"] = [episode.get("eval_cost", 0.0) for episode in played]
+        lines.append(f"Cost: {describe_cost(cost, limit, means.get('eval_over_limit'))}")
+    if limit is not None:
+        result |= {"cost_limit": limit, "within_limit": is_within(cost, limit)}
+    lines += [f"Mean {key}: {value:.4g}" for key, value in info_among(means).items()]
     if video:
         paths = (folder.path / "videos" / f"step-{policy.env_steps}-{number}.mp4" for number in count(1))
         with redirect_stdout(sys.stderr):  # what the env prints must stay out of the JSON
             result["video"] = str(record(config, policy.model, next(path for path in paths if not path.exists())))
-        text += "\nA video of the first is in {video}"
-    typer.echo(json.dumps(result) if as_json else text.format(**result))
+        lines.append(f"A video of the first is in {result['video']}")
+    typer.echo(json.dumps(result) if as_json else "\n".join(lines))
 
 
 def plot(

@@ -17,6 +17,7 @@ from headrace.launcher.worker import serve
 from headrace.runs.folder import RunFolder
 from headrace.runs.packing import write_archive
 from headrace.runs.status import read_status
+from headrace.runs.summary import describe_cost
 
 LAST_SCRAPE_SECONDS = 15
 
@@ -38,6 +39,12 @@ def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
     score = "" if state.eval_return is None else f", eval {state.eval_return:.1f}"
     counts = f"step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
     typer.echo(f"{state.name} {state.state}: {counts}{score}")
+    if state.eval_cost is not None:
+        paid = "" if state.training_cost is None else f"; {state.training_cost:.6g} paid in training"
+        multiplier = "" if state.multiplier is None else f"; multiplier {state.multiplier:.3g}"
+        typer.echo(f"Cost: {describe_cost(state.eval_cost, state.cost_limit, state.eval_over_limit)}{paid}{multiplier}")
+    for milestone in state.milestones or ():
+        typer.echo(milestone)
     if state.bottleneck:
         typer.echo(f"Bottleneck: {state.bottleneck}")
     for service in state.services:

@@ -6,20 +6,22 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import NameOption, OutOption, SetOption, overrides
+from headrace.config.algorithms import ALGORITHMS
 from headrace.config.loading import load_config, parse_override
 from headrace.config.schema import Config
 from headrace.config.seed_sets import configs_for_seeds
 from headrace.launcher.preflight import Preflight
 from headrace.launcher.supervisor import launch
 from headrace.results.intervals import describe_mean
-from headrace.runs.folder import RunFolder, Summary
+from headrace.runs.folder import RunFolder
+from headrace.runs.summary import Summary
 from headrace.spaces import Spaces
 
 SourceArgument = Annotated[
     str, typer.Argument(metavar="ENV|CONFIG.yaml", help="An env's id or import path, or a file.")
 ]
 AlgoOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="sac, td3, ddpg, dqn or your own [suits the env].")
+    str | None, typer.Option(metavar="NAME", help=f"{', '.join(ALGORITHMS)} or your own [suits the env].")
 ]
 
 
@@ -75,10 +77,6 @@ def _train_one(config: Config, spaces: Spaces) -> Summary:
     except KeyboardInterrupt:
         typer.echo(f"Stopped. The same command resumes the run in {config.out}", err=True)
         raise typer.Exit(130) from None
-    typer.echo(f"Trained for {summary.env_steps} steps and {summary.updates} updates in {summary.wall_seconds:.0f} s")
-    if summary.eval_return is not None:
-        typer.echo(f"Score: {summary.eval_return:.1f} (final weights, mean return on fresh seeds)")
-    if summary.best:
-        typer.echo(f"Best checkpoint: {summary.best.eval_return:.1f} at step {summary.best.env_steps}")
+    typer.echo("\n".join(summary.lines()))
     typer.echo(f"Saved in {config.out}")
     return summary

@@ -1,5 +1,6 @@
 """From an env id or a file, and overrides, to a complete config."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ Probe = Callable[[EnvSettings, float], Spaces]
 
 RECIPES = ("env", "eval.env", "algo.encoder")
 """Sections that may be given as just their `id`."""
+CRASHES_TO_TELL, MOST_EPISODES = 5, 100
+"""Ten episodes cannot show whether a policy crashes in under 5% of them."""
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -64,6 +67,9 @@ def load_config(
     config = validate(Config, settings | {"out": settings.get("out") or "."})
     if spaces:
         check_spaces(config, spaces)
+    if config.algo.limit and "episodes" not in config.eval.model_fields_set:
+        episodes = max(config.eval.episodes, min(MOST_EPISODES, math.ceil(CRASHES_TO_TELL / config.algo.limit)))
+        config = config.model_copy(update={"eval": config.eval.model_copy(update={"episodes": episodes})})
     out = config.out.expanduser() if settings.get("out") else _default_folder(config)
     return config.model_copy(update={"out": out.resolve()})
 

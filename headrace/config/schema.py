@@ -21,14 +21,17 @@ from headrace.config.section import (
     Section,
     Share,
     as_list,
+    one_cost,
     suggestion,
 )
+from headrace.spaces import Layout, Spaces
 
 RUNS = "runs"
 """The folder in which runs lie, unless `out` says otherwise."""
 
 Role = Literal["sampler", "replay", "learner", "updater", "evaluator"]
 Port = Annotated[Count, Field(le=65535)]
+InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
 Preprocessing = Literal["none", "scale", "normalize"]
 
 
@@ -45,6 +48,14 @@ class EnvSettings(Section):
     """Innermost first. Each is an import path, or `{id: ..., kwargs: ...}`."""
     frame_stack: Annotated[PositiveCount, Field(le=256)] = 1
     """The policy sees this many of the last observations. Replay stores each frame of a Box once."""
+    cost_key: InfoKey | None = None
+    """Where `info` has a step's [cost](safe-rl.md#costs). By default `cost`, or `h` for `rac`. Name it if it appears
+    only on violations, so that a warm-up without any is not refused."""
+
+    @field_validator("cost_key", mode="before")
+    @classmethod
+    def _one_cost(cls, value: Any) -> Any:
+        return one_cost(value)
 
     @field_validator("wrappers", mode="before")
     @classmethod
@@ -73,6 +84,8 @@ class ReplaySettings(Section):
     """Samplers start no chunk while they are this many steps ahead of the updates."""
     prioritized: bool = False
     """Sample in proportion to (|TD error| + ε)^α."""
+    priority: Literal["reward", "cost"] = "reward"
+    """Whose TD error that is: the reward critics' or the cost critic's."""
     alpha: Share = 0.6
     """That α."""
     beta: Share = 0.4
@@ -110,6 +123,10 @@ class PreprocessSettings(Section):
     """That scale."""
     reward_shift: Number = 0.0
     """That shift."""
+    cost: Literal["none", "scale"] = "none"
+    """`scale`: c × scale, for the cost critic. The limit and all reported costs stay in the env's units."""
+    cost_scale: Positive = 1.0
+    """That scale."""
 
     @field_validator("observation_scale", mode="before")
     @classmethod
@@ -118,7 +135,7 @@ class PreprocessSettings(Section):
 
     @model_validator(mode="after")
     def _scales_take_effect(self) -> Self:
-        for key in ("observation_scale", "reward_scale", "reward_shift"):
+        for key in ("observation_scale", "reward_scale", "reward_shift", "cost_scale"):
             mode = key.partition("_")[0]
             if getattr(self, key) != type(self).model_fields[key].default and getattr(self, mode) != "scale":
                 raise ValueError(f"{key} has no effect unless preprocess.{mode} is scale")
@@ -149,11 +166,20 @@ class EvalSettings(Section):
     every: PositiveCount = 5000
     """Env steps between snapshots. An evaluator that falls behind skips some, never the last."""
     episodes: PositiveCount = 10
-    """Greedy episodes per snapshot."""
+    """Greedy episodes per snapshot. Under a cost limit below 0.5 the default is 5 ÷ the limit, up to 100."""
+    info: Annotated[list[InfoKey], Field(max_length=64)] = []
+    """Keys of the env's `info` to average: over an episode's steps that have the key, then over those episodes."""
+    milestones: Annotated[list[Number], Field(max_length=64)] = []
+    """Returns. The summary has the step, update and time at which an evaluation first reached each."""
     max_episode_steps: PositiveCount | None = None
     """A cap on their length. By default the env's limit, or else 10,000."""
     final_wait: Positive = 600.0
     """Seconds to wait for the last evaluation. After that `eval_return` is null, and the same command tries again."""
+
+    @field_validator("info", "milestones", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return as_list(value)
 
 
 class LogSettings(Section):
@@ -271,6 +297,13 @@ class Config(Section):
         """In one update, while all the learners are there."""
         return self.algo.batch_size // (1 if self.topology.mode == "async" else self.topology.learners)
 
+    def layout(self, spaces: Spaces) -> Layout:
+        """The columns of a step."""
+        return spaces.layout | self.algo.extra_columns(spaces)
+
+    def stored_layout(self, spaces: Spaces) -> Layout:
+        return spaces.stored_layout | self.algo.extra_columns(spaces)
+
     def shard_capacity(self, shard: int) -> int:
         return (self.replay.capacity + shard) // self.topology.shards
 
@@ -309,6 +342,10 @@ class Config(Section):
         replay, topology, groups = self.replay, self.topology, self.algo.group_names
         for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
+        if replay.priority == "cost" and not (replay.prioritized and "cost_critic" in groups):
+            raise ValueError("replay.priority: cost needs replay.prioritized, and an algorithm with a cost critic")
+        if self.preprocess.cost != "none" and "cost_critic" not in groups:
+            raise ValueError(f"preprocess.cost: has no effect, as {self.algo.name} has no cost critic")
         if replay.warmup > replay.capacity:
             raise ValueError(f"replay.warmup: {replay.warmup} is more than replay.capacity, {replay.capacity}")
         if self.shard_capacity(0) < self.sampler.envs:

@@ -44,6 +44,12 @@ def as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
+def one_cost(value: Any) -> Any:
+    if isinstance(value, list | tuple | dict):
+        raise ValueError("several costs are not supported; have the env weigh them into one")
+    return value
+
+
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown name: the nearest known one, else `otherwise`, else all of them."""
     names = {name.lower(): name for name in known}

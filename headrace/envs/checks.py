@@ -7,14 +7,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from headrace.envs.info import with_cost_in_info
 from headrace.errors import ConfigError
 
 AnyEnv = gym.Env[Any, Any]
+ADDED_BY_MAKE = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def checked(env: AnyEnv) -> AnyEnv:
     """Puts the check under the wrappers that `gym.make` adds, since they unpack what the env returns."""
-    if isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+    if isinstance(env, ADDED_BY_MAKE):
         env.env = checked(env.env)
         return env
     return _FirstResults(env)
@@ -31,7 +33,7 @@ class _FirstResults(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result = with_cost_in_info(self.env.step(action))
         if not self._step_checked:
             self._step_checked = True
             self._check("step", result, ("observation", "reward", "terminated", "truncated", "info"))
@@ -45,5 +47,5 @@ class _FirstResults(gym.Wrapper[Any, Any, Any, Any]):
             raise ConfigError(f"env: {method} must return ({', '.join(fields)}), where info is a dict")
 
 
-TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker, _FirstResults)
+TRANSPARENT = (*ADDED_BY_MAKE, _FirstResults)
 """Wrappers that leave observations as they are."""

@@ -1,5 +1,6 @@
 """One way to step a plain env, or a native vector env in any autoreset mode."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, Protocol
 
@@ -7,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from headrace.config.schema import EnvSettings
+from headrace.envs.info import Field, read_info, read_vector_info
 from headrace.envs.making import find_recipe, make_env, make_native_envs, time_limit_of, unstacked
 from headrace.spaces import Array, BadValue, Spaces
 from headrace.spaces.arrays import LARGEST_VALUE
@@ -22,6 +24,8 @@ class Outcome(NamedTuple):
     real: Any
     observation: Array
     """To act on next, unless the driver needs a reset."""
+    info: dict[str, Any]
+    """Those of the driver's `fields` that an env has shown, and NaN for the envs that have not."""
 
 
 class Driver(Protocol):
@@ -51,7 +55,8 @@ def _check_reward(largest: float) -> None:
 class SingleDriver:
     count = 1
 
-    def __init__(self, settings: EnvSettings, **more: Any) -> None:
+    def __init__(self, settings: EnvSettings, fields: Sequence[Field], **more: Any) -> None:
+        self._fields = fields
         self.env = env = make_env(settings, **more)
         frame, frames = unstacked(env)
         self.spaces = Spaces.of(frame, env.action_space, frames)
@@ -64,11 +69,11 @@ class SingleDriver:
         return self._stored(self.env.reset(seed=seed)[0])
 
     def step(self, actions: Array) -> Outcome:
-        observation, reward, terminated, truncated, _ = self.env.step(actions[0])
+        observation, reward, terminated, truncated, info = self.env.step(actions[0])
         stored, reward = self._stored(observation), float(reward)
         _check_reward(abs(reward))
         self.needs_reset = bool(terminated or truncated)
-        return Outcome(reward, stored, bool(terminated), self.needs_reset, True, stored)
+        return Outcome(reward, stored, bool(terminated), self.needs_reset, True, stored, read_info(self._fields, info))
 
     def render(self) -> Any:
         return self.env.render()
@@ -80,7 +85,8 @@ class SingleDriver:
 class NativeDriver:
     """Seeded once: its later episodes follow its own generator."""
 
-    def __init__(self, settings: EnvSettings, count: int, **more: Any) -> None:
+    def __init__(self, settings: EnvSettings, count: int, fields: Sequence[Field], **more: Any) -> None:
+        self._fields = fields
         self.env = envs = make_native_envs(settings, count, **more)
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
@@ -100,6 +106,7 @@ class NativeDriver:
         real, ended = self._real, np.logical_or(terminated, truncated)
         reward, terminated = np.array(reward, dtype=np.float64), np.array(terminated, dtype=bool)
         _check_reward(np.abs(reward).max())
+        readings = read_vector_info(self._fields, info, real, ended)
         if "final_obs" in info:  # whatever it has declared
             self._mode = AutoresetMode.SAME_STEP
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -113,7 +120,7 @@ class NativeDriver:
             else:
                 fresh, _ = self.env.reset(options={"reset_mask": ended.copy()})
                 current[ended] = self._stored(fresh, self.count)[ended]
-        return Outcome(reward, following, terminated, ended, real, current)
+        return Outcome(reward, following, terminated, ended, real, current, readings)
 
     def render(self) -> Any:
         frames = self.env.render()
@@ -123,13 +130,13 @@ class NativeDriver:
         self.env.close()
 
 
-def make_driver(settings: EnvSettings, count: int, **more: Any) -> Driver:
+def make_driver(settings: EnvSettings, count: int, fields: Sequence[Field] = (), **more: Any) -> Driver:
     """For all `count` envs if the env has a native vector form and that suits. Otherwise for one."""
     recipe = find_recipe(settings.id)
     suits_native = count > 1 and not settings.wrappers and settings.frame_stack == 1
     if recipe.native and (suits_native or not recipe.plain):
-        return NativeDriver(settings, count, **more)
-    return SingleDriver(settings, **more)
+        return NativeDriver(settings, count, fields, **more)
+    return SingleDriver(settings, fields, **more)
 
 
 def probe_spaces(settings: EnvSettings) -> Spaces:

@@ -14,6 +14,7 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit, TransformObserv
 from headrace.config.schema import EnvSettings
 from headrace.config.section import suggestion
 from headrace.envs.checks import TRANSPARENT, AnyEnv, checked
+from headrace.envs.info import CostInInfo
 from headrace.errors import ConfigError
 from headrace.imports import describe_error, import_module, import_object
 
@@ -72,7 +73,7 @@ def make_native_envs(settings: EnvSettings, count: int, **more: Any) -> AnyVecto
         envs = make(num_envs=count, **_kwargs(settings) | more)
     if not isinstance(envs, VectorEnv) or envs.num_envs != count:
         raise ConfigError(f"env: {settings.id} takes num_envs, so it should make a VectorEnv of that many envs")
-    return _wrapped(envs, settings)
+    return _wrapped(CostInInfo(envs), settings)
 
 
 def time_limit_of(env: AnyEnv) -> int | None:

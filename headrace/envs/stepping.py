@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ import numpy as np
 from headrace.config.schema import EnvSettings
 from headrace.envs.drivers import Driver, make_driver
 from headrace.envs.faults import Faults
+from headrace.envs.info import Field, WrongInfo
 from headrace.errors import ConfigError
 from headrace.seeds import SEED_RANGE, seed_global_generators
-from headrace.spaces import Array, BadValue, WrongForm
+from headrace.spaces import Array, BadValue, Columns, WrongForm
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class Step(NamedTuple):
     real: Array
     """False where there was no step: the env only reset, or it failed."""
     failed: Array
+    info: Columns
+    """Those of the batch's `fields` that an env has shown, and NaN for the envs that have not."""
 
 
 class Member:
@@ -53,12 +56,13 @@ class EnvBatch:
         count: int,
         on_fault: Callable[[], object] = lambda: None,
         patience: float = 0,
+        fields: Sequence[Field] = (),
         **more: Any,
     ) -> None:
         """`patience` is for how many seconds an env that has worked may refuse to be made anew."""
         self._patience = patience
         self.count, self._on_fault = count, on_fault
-        self._make = partial(make_driver, settings, count, **more)
+        self._make = partial(make_driver, settings, count, fields, **more)
         self._members: list[Member] = []
         reported: set[str] = set()
         while (row := self._members[-1].rows.stop if self._members else 0) < count:
@@ -94,7 +98,8 @@ class EnvBatch:
     def step(self, actions: Array) -> Step:
         sound = bool(np.isfinite(actions).all())
         actions, following = self.spaces.to_env(actions), np.zeros_like(self._observations)
-        step = Step(np.zeros(self.count), following.copy(), *np.zeros((4, self.count), dtype=bool))
+        terminated, ended, real, failed = np.zeros((4, self.count), dtype=bool)
+        step = Step(np.zeros(self.count), following.copy(), terminated, ended, real, failed, info={})
         for member in self._members:
             rows = member.rows
             try:
@@ -109,6 +114,10 @@ class EnvBatch:
                 step.reward[rows], step.next_observation[rows] = outcome.reward, outcome.next_observation
                 step.terminated[rows], step.ended[rows] = outcome.terminated, outcome.ended
                 step.real[rows], following[rows] = outcome.real, outcome.observation
+                for key, values in outcome.info.items():
+                    if key not in step.info:
+                        step.info[key] = np.full(self.count, np.nan)
+                    step.info[key][rows] = values
                 member.has_stepped = True
                 if member.faults.in_a_row:
                     member.faults.note_step(ended=bool(step.ended[rows].any()))
@@ -152,7 +161,7 @@ class EnvBatch:
                 time.sleep(pause := min(LONGEST_RETRY_PAUSE, 2 * pause))
 
     def _refuse_if_never_right(self, member: Member, error: Exception) -> None:
-        if not member.has_stepped and isinstance(error, ConfigError | WrongForm):
+        if isinstance(error, WrongInfo) or (not member.has_stepped and isinstance(error, ConfigError | WrongForm)):
             raise error if isinstance(error, ConfigError) else ConfigError(f"env: {error}")
 
     def _discard(self, member: Member, error: Exception) -> None:

@@ -95,7 +95,7 @@ class Process:
         ]
         evaluator = EvaluatorService(self._runtime("evaluator"), 0)
         # After a restart the turns go on where they were.
-        episodes = sum(shard.episodes for shard in runtime.board.shards(topology.shards) or ())
+        episodes = int(sum(shard.tally.episodes for shard in runtime.board.shards(topology.shards) or ()))
         turn = episodes // self._config.sampler.envs % topology.samplers
         samplers = samplers[turn:] + samplers[:turn]
 

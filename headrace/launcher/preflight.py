@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 def replay_bytes(config: Config, spaces: Spaces, rows: int) -> int:
     links = 4 + 4 * (spaces.observation.frames > 1)
-    return rows * (row_bytes(spaces.stored_layout) + links + 4 * config.replay.prioritized)
+    return rows * (row_bytes(config.stored_layout(spaces)) + links + 4 * config.replay.prioritized)
 
 
 def describe_bytes(count: float) -> str:

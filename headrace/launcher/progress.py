@@ -13,6 +13,7 @@ from headrace.store.records import Control
 
 PLAIN_LINE_SECONDS = 10.0
 """Where output is a file or a notebook, a line this often takes the bar's place."""
+SHOWN = {"return": "episode_return", "eval": "eval_return", "cost": "eval_cost"}
 
 
 class ProgressBar:
@@ -45,8 +46,8 @@ class ProgressBar:
         self._console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def show(self, control: Control) -> None:
-        returns = {"return": control.episode_return, "eval": control.eval_return}
-        details = "  ".join(f"{name} {value:.1f}" for name, value in returns.items() if value is not None)
+        shown = {name: control.latest[column] for name, column in SHOWN.items() if column in control.latest}
+        details = "  ".join(f"{name} {value:{'.3g' if name == 'cost' else '.1f'}}" for name, value in shown.items())
         self._bar.update(self._task, completed=min(control.trained_steps, control.steps), details=details, refresh=True)
         if self._plain and time.monotonic() - self._printed_at > PLAIN_LINE_SECONDS:
             self._printed_at = time.monotonic()

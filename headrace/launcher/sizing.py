@@ -9,7 +9,6 @@ from pathlib import Path
 
 from headrace.config.schema import Config
 from headrace.envs.examination import Examination
-from headrace.envs.stepping import EnvBatch
 from headrace.launcher.in_process import DirectLink
 from headrace.launcher.placements import set_up_torch
 from headrace.launcher.preflight import describe_bytes, replay_bytes
@@ -17,7 +16,7 @@ from headrace.metrics import Metrics
 from headrace.model import Model, choose_device
 from headrace.services.learner.core import Learner
 from headrace.services.replay.core import Shard
-from headrace.services.sampler.core import Sampler
+from headrace.services.sampler.core import Sampler, make_envs
 from headrace.system import usable_cores
 from headrace.wire.messages import AddRows, Message, Ticket
 
@@ -46,7 +45,7 @@ def _measure(config: Config) -> tuple[float, float, float]:
     """A sampler's steps per second and the share of a core that they take, and a learner's gradients per second."""
     set_up_torch()
     config = config.model_copy(update={"topology": config.topology.model_copy(update={"learners": 1, "shards": 1})})
-    with closing(EnvBatch(config.env, config.sampler.envs)) as envs, tempfile.TemporaryDirectory() as folder:
+    with closing(make_envs(config)) as envs, tempfile.TemporaryDirectory() as folder:
         sampler, processor_seconds = (
             Sampler(config, envs, (0, 0), 0, config.steps, Metrics("sampler")),
             time.process_time(),

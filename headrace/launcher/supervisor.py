@@ -6,15 +6,17 @@ from contextlib import ExitStack, closing, suppress
 from typing import IO
 
 from headrace.config.schema import Config
+from headrace.envs.costs import Costs
 from headrace.errors import ConfigError, InUse, RunFailed, StoreDown
 from headrace.launcher.crew import Crew
 from headrace.launcher.progress import ProgressBar
 from headrace.launcher.restarts import Milestones
 from headrace.network import check_closed
 from headrace.runs.disk import naming_a_full_disk
-from headrace.runs.folder import RunFolder, Summary
+from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
 from headrace.runs.status import final_summary
+from headrace.runs.summary import Summary
 from headrace.services.replay.ledger import StoredRows
 from headrace.spaces import Spaces
 from headrace.store.board import Board
@@ -65,7 +67,7 @@ def _supervise(config: Config, spaces: Spaces, folder: RunFolder, crew_lock: IO[
         cleanup.callback(folder.remove_store)
         board = cleanup.enter_context(closing(Board.open(config)))
         _take_over_store(board)
-        cleanup.callback(_tidy, folder, board, was_new=not folder.exists())
+        cleanup.callback(_tidy, config, folder, board, was_new=not folder.exists())
         progress = cleanup.enter_context(ProgressBar(config, show_progress))
         crew = Crew(config, spaces, board, crew_lock, progress.print)
         try:
@@ -91,10 +93,14 @@ def _take_over_store(board: Board) -> None:
         raise ConfigError(f"store: {error}") from None
 
 
-def _tidy(folder: RunFolder, board: Board, was_new: bool) -> None:
-    """A new run that made no step is undone, so that it does not stand in the way of a corrected config."""
+def _tidy(config: Config, folder: RunFolder, board: Board, was_new: bool) -> None:
+    """A new run with no step of any use is undone, so that it does not stand in the way of a corrected config."""
     shards = filter(None, (StoredRows.of(folder.shard_path(shard)) for shard in folder.shards()))
-    if was_new and not any(shard.env_steps for shard in shards) and not folder.summary():
+    is_useless = not any(shard.env_steps for shard in shards)
+    with suppress(StoreDown, OSError):
+        if states := board.shards(config.topology.shards):
+            is_useless |= Costs(config).are_missing(states.tally, states.env_steps)
+    if was_new and is_useless and not folder.summary():
         folder.undo_begin()
     with suppress(StoreDown, OSError):  # then the caller is already saying so
         board.store.clear()

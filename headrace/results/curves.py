@@ -1,6 +1,5 @@
 """Learning curves from progress.csv, with the runs that differ only in their seed taken together."""
 
-import csv
 import json
 import logging
 from collections import defaultdict
@@ -14,6 +13,7 @@ from headrace.config.identity import flatten
 from headrace.config.section import suggestion
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
+from headrace.runs.progress import read_progress
 from headrace.spaces import Array
 
 log = logging.getLogger(__name__)
@@ -61,12 +61,9 @@ def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
 
 
 def _read(folder: RunFolder, x: str, y: str) -> Array:
-    if not folder.progress_path.exists():
-        return np.zeros(0)
-    *lines, _unfinished = folder.progress_path.read_text(encoding="utf-8-sig").split("\n")
-    rows = csv.DictReader(lines)
-    if rows.fieldnames and y not in rows.fieldnames:
-        raise ConfigError(f"--y: {folder.progress_path} has no {y}; {suggestion(y, rows.fieldnames)}")
+    columns, rows = read_progress(folder)
+    if columns and y not in columns:
+        raise ConfigError(f"--y: {folder.progress_path} has no {y}; {suggestion(y, columns)}")
     return np.array([(float(row[x]), float(row[y])) for row in rows if row[y]])
 
 

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from headrace.errors import ConfigError
 from headrace.runs.folder import AGENT, FORMAT
 from headrace.spaces import Columns
+from headrace.tally import Tally
 
 PREFIX = f"agent-{AGENT}/"
 
@@ -41,6 +42,10 @@ class Counters(BaseModel):
     """Of the last row of progress.csv."""
     recorded_episodes: tuple[float, float, float] = (0, 0, 0)
     """By that row: how many there were, and the sums of their returns and lengths."""
+    recorded_episode_cost: float = 0.0
+    adapted_to: Tally = Tally()
+    adapted_at: int = 0
+    """What the algorithm has taken in of the training episodes, and at which update."""
     replay_size: int = 0
     updates: int = 0
     reapplied_updates: int = 0
@@ -48,6 +53,7 @@ class Counters(BaseModel):
     """By group."""
     pace: Pace | None = None
     eval_return: float | None = None
+    eval_cost: float | None = None
     """Of these weights, on the evaluator's fixed seeds."""
 
 

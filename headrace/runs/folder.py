@@ -15,6 +15,7 @@ from headrace.config.schema import Config
 from headrace.config.validation import validate
 from headrace.errors import ConfigError, InUse
 from headrace.runs.disk import lock, write_atomically
+from headrace.runs.summary import Summary
 from headrace.spaces import Spaces
 
 log = logging.getLogger(__name__)
@@ -43,22 +44,6 @@ class Manifest(BaseModel, ser_json_inf_nan="constants"):
     """How many the run's steps were last spread over."""
     unwritten_rows: dict[int, Row] = {}
     """By step: those that waited for a score at the last save."""
-
-
-class Best(BaseModel):
-    env_steps: int
-    eval_return: float
-
-
-class Summary(BaseModel):
-    env_steps: int
-    updates: int
-    reapplied_updates: int
-    wall_seconds: float
-    eval_return: float | None
-    """Of the final weights, on fresh seeds. None if the evaluator did not answer in time."""
-    best: Best | None
-    """On the seeds that selected it, which flatters it."""
 
 
 class RunFolder:

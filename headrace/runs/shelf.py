@@ -72,7 +72,7 @@ class Shelf:
         self.read("best")
         if found := self.newest():
             self._report(found)
-            found.checkpoint.counters.eval_return = None
+            found.checkpoint.counters.eval_return = found.checkpoint.counters.eval_cost = None
         for path in self._damaged:
             path.replace(path.with_suffix(".damaged"))
         self._damaged.clear()

@@ -10,8 +10,10 @@ from headrace.bottleneck import find_bottleneck
 from headrace.config.schema import Config
 from headrace.errors import ConfigError, StoreDown
 from headrace.runs.checkpoints import Counters
-from headrace.runs.folder import RunFolder, Summary
+from headrace.runs.folder import Row, RunFolder
+from headrace.runs.progress import last_values, milestones_reached
 from headrace.runs.shelf import Shelf
+from headrace.runs.summary import SCORES, Milestone, Summary
 from headrace.store.board import Board
 from headrace.store.records import Control, Role
 
@@ -34,6 +36,12 @@ class Status(BaseModel):
     updates: int
     replay_size: int
     eval_return: float | None = None
+    eval_cost: float | None = None
+    cost_limit: float | None = None
+    eval_over_limit: float | None = None
+    training_cost: float | None = None
+    multiplier: float | None = None
+    milestones: list[Milestone] | None = None
     bottleneck: str | None = None
     services: list[ServiceStatus] = []
 
@@ -58,8 +66,10 @@ def read_status(config: Config) -> Status:
         env_steps=saved.env_steps,
         updates=saved.updates,
         replay_size=saved.replay_size,
-        eval_return=summary.eval_return if summary else None,
+        cost_limit=config.algo.limit,
+        milestones=milestones_reached(folder, config.eval.milestones),
     )
+    _show(status, last_values(folder) | (summary.scores() if summary else {}))
     if config.store or folder.store_path.exists():
         try:
             with closing(Board.open(config)) as board:
@@ -72,6 +82,11 @@ def read_status(config: Config) -> Status:
     return status
 
 
+def _show(status: Status, latest: Row) -> None:
+    for name in latest.keys() & {*SCORES, "multiplier"}:
+        setattr(status, name, latest[name])
+
+
 def _add_live(status: Status, board: Board, config: Config, saved_here: bool) -> None:
     status.services = [
         ServiceStatus(role=role, index=index, host=presence.host, pid=presence.pid, metrics_url=presence.metrics_url)
@@ -81,7 +96,8 @@ def _add_live(status: Status, board: Board, config: Config, saved_here: bool) ->
     updater, control = board.service("updater", 0), board.read(Control)
     if control and ((updater and updater.ready) or not saved_here):
         status.state = "finished" if control.finished else "running" if updater else "stopped"
-        status.steps, status.updates, status.eval_return = control.steps, control.updates, control.eval_return
+        status.steps, status.updates = control.steps, control.updates
+        _show(status, control.latest)
     if shards := board.shards(config.topology.shards):
         status.env_steps, status.replay_size = shards.env_steps, shards.size
     if status.services:

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from headrace.config.schema import Role as Role
 from headrace.spaces import Spaces
+from headrace.tally import Results, Tally
 
 Version = tuple[int, int]
 """The updater's incarnation and a count within the run."""
@@ -57,8 +58,8 @@ class Control(BaseModel):
     trained_steps: int
     policy: PolicyVersion
     snapshot: Version | None
-    episode_return: float | None
-    eval_return: float | None
+    latest: dict[str, float]
+    """The last value in each column of progress.csv."""
     finishing: bool
     """Nothing more will be learned. Once the last evaluation is in, the run is finished."""
     finished: bool
@@ -78,9 +79,7 @@ class ShardState(BaseModel):
     """Of how many it is one. A shard that has not yet heard of a change may lack rows that it will take over."""
     env_steps: int
     size: int
-    episodes: int
-    return_sum: float
-    length_sum: float
+    tally: Tally
     moments: dict[str, bytes]
 
 
@@ -92,6 +91,10 @@ class Shards(list[ShardState]):
     @property
     def size(self) -> int:
         return sum(shard.size for shard in self)
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(*map(sum, zip(*(shard.tally for shard in self), strict=True)))
 
 
 class Snapshot(BaseModel):
@@ -106,9 +109,9 @@ class Score(BaseModel):
     """From the evaluator."""
 
     snapshot: Version
-    mean_return: float
-    mean_length: float
-    fresh_return: float | None
+    means: dict[str, float]
+    """By their column in progress.csv."""
+    fresh_means: dict[str, float] | None = None
     """Of a final snapshot, on seeds that took no part in choosing the best."""
 
 
@@ -125,8 +128,7 @@ class Playing(BaseModel):
     """A CRC of the weights and of the settings."""
     episodes: int = 0
     """That are done: first those on the fixed seeds, then those on fresh ones."""
-    return_sum: float = 0.0
-    length_sum: float = 0.0
-    fresh_return_sum: float = 0.0
+    fixed: Results = Results()
+    fresh: Results = Results()
     tries: int = 0
     """Of the next."""

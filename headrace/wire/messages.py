@@ -107,7 +107,9 @@ class Message:
         return {name: self.arrays[name] for name in layout}
 
 
-EPISODES: Layout = {"episode_return": ("float64", ()), "episode_length": ("int64", ())}
+EPISODES: Layout = {"episode_return": ("float64", ()), "episode_length": ("int64", ()), "episode_cost": ("float64", ())}
+SUMMED = ("reward", "cost")
+"""The columns of which a window holds every step's value."""
 HISTOGRAM_SAMPLES = ("actions", "values")
 TD_ERRORS: Layout = {"row": ("int64", ()), "td_error": ("float32", ())}
 
@@ -118,13 +120,15 @@ def chunk_layout(stored: Layout) -> Layout:
         "env": ("int32", ()),
         "ended": ("bool", ()),
         "discounted_return": ("float64", ()),
+        "paid": ("float64", ()),
+        "shows_cost": ("bool", ()),
     }
 
 
 def window_layout(stored: Layout, n_step: int) -> Layout:
-    """`reward` holds each of the window's `length` rewards. `terminated` and `next_observation` are its last step's."""
+    """It has `length` steps. `terminated` and `next_observation` are those of the last."""
     return stored | {
-        "reward": ("float32", (n_step,)),
+        **{name: ("float32", (n_step,)) for name in SUMMED if name in stored},
         "length": ("int32", ()),
         "next_observation": stored["observation"],
         "row": ("int64", ()),

@@ -30,21 +30,16 @@ class EvaluatorService:
         self._model.load_acting_weights(snapshot.weights)
         count = self._runtime.config.eval.episodes
         played = self._play(snapshot, count)
-        mean_return, mean_length = played.return_sum / count, played.length_sum / count
-        self._return.set(mean_return)
-        fresh_return = played.fresh_return_sum / count if snapshot.final else None
-        board.publish(
-            Score(
-                snapshot=snapshot.version, mean_return=mean_return, mean_length=mean_length, fresh_return=fresh_return
-            )
-        )
+        means = played.fixed.means()
+        self._return.set(means["eval_return"])
+        board.publish(Score(snapshot=snapshot.version, means=means, fresh_means=played.fresh.means() or None))
         self._scored = snapshot.version
         return None
 
     def _play(self, snapshot: Snapshot, count: int) -> Playing:
         """On the fixed seeds, and then for a final one on fresh seeds. It goes on where a dead evaluator left off."""
         runtime = self._runtime
-        task = zlib.crc32(snapshot.weights + runtime.config.eval.model_dump_json().encode())
+        task = zlib.crc32(snapshot.weights + f"{runtime.config.eval} {runtime.config.algo.limit}".encode())
         playing = runtime.board.read(Playing, runtime.index)
         if not playing or playing.task != task or not playing.tries:
             playing = Playing(task=task)
@@ -53,13 +48,8 @@ class EvaluatorService:
             runtime.board.publish(playing, runtime.index)
             is_fresh, number = divmod(playing.episodes, count)
             with runtime.metrics.phase("evaluate"):
-                total, length = self._evaluator.play_one(
-                    "final" if is_fresh else "selection", number, playing.tries - 1
-                )
-            if is_fresh:
-                playing.fresh_return_sum += total
-            else:
-                playing.return_sum, playing.length_sum = playing.return_sum + total, playing.length_sum + length
+                episode = self._evaluator.play_one("final" if is_fresh else "selection", number, playing.tries - 1)
+            (playing.fresh if is_fresh else playing.fixed).add(episode)
             playing.episodes, playing.tries = playing.episodes + 1, 0
             self._episodes.inc()
         runtime.board.publish(playing, runtime.index)

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from headrace.algorithms.base import Batch
-from headrace.algorithms.losses import n_step_return
 from headrace.config.schema import Config
 from headrace.model import Model
 from headrace.services.learner.prefetch import Prefetcher
 from headrace.spaces import Columns
+from headrace.wire.messages import Ticket
 
 
 class Batches:
@@ -18,13 +18,16 @@ class Batches:
         self._taken = slice(0, 0)
         self._size = 0
 
-    def take(self, rows: int, progress: float) -> Batch:
-        if self._taken.stop + rows > self._size:
+    def take(self, ticket: Ticket) -> Batch:
+        if self._taken.stop + ticket.rows > self._size:
             self._raw = self.prefetcher.next_block()
-            self._block = self._prepare(self._raw, progress)
+            self._block = self._prepare(self._raw, ticket.progress)
             self._taken, self._size = slice(0, 0), len(self._raw["row"])
-        self._taken = taken = slice(self._taken.stop, self._taken.stop + rows)
-        return {name: column[taken] for name, column in self._block.items()}
+        self._taken = taken = slice(self._taken.stop, self._taken.stop + ticket.rows)
+        batch = {name: column[taken] for name, column in self._block.items()}
+        for name, value in self._model.algorithm.schedules(ticket.version, ticket.progress).items():
+            batch[name] = batch["weight"].new_full((ticket.rows,), value)
+        return batch
 
     def prioritize(self, td_errors: Tensor) -> None:
         """Takes the errors of the last batch, with one column per critic."""
@@ -34,7 +37,7 @@ class Batches:
         model, replay = self._model, self._config.replay
         beta = replay.beta + (1 - replay.beta) * progress * replay.anneal_beta
         noise_shape = len(raw["row"]), model.spaces.action.width
-        arrays = {name: raw[name] for name in (*model.spaces.layout, "next_observation", "length")}
+        arrays = {name: raw[name] for name in (*self._config.layout(model.spaces), "next_observation", "length")}
         for name in ("observation", "next_observation"):
             arrays[name] = model.spaces.observations.values(raw[name])
         arrays["weight"] = raw["relative_priority"] ** beta
@@ -43,10 +46,4 @@ class Batches:
         block = {name: torch.from_numpy(array).to(model.weights.device) for name, array in arrays.items()}
         if model.spaces.action.discrete:
             block["action"] = block["action"].long()
-        block["reward"], block["discount"] = n_step_return(
-            model.preprocessor.rewards(block["reward"]),
-            block.pop("length"),
-            block.pop("terminated"),
-            self._config.algo.gamma,
-        )
-        return block
+        return model.algorithm.prepare(block)

@@ -14,6 +14,9 @@ from headrace.services.learner.prefetch import Prefetcher
 from headrace.wire.links import Link
 from headrace.wire.messages import Gradient, Ticket
 
+TD_ERRORS = {"reward": "td_error", "cost": "cost_td_error"}
+"""The report that sets priorities, by `replay.priority`."""
+
 
 class Learner:
     def __init__(
@@ -29,21 +32,23 @@ class Learner:
         """Uses the weights that the model has now. The `gradient` tensor is overwritten by the next call."""
         if self._batches is None:  # not before the first ticket, which says that warm-up is over
             random = random_stream(self._config.seed, "learner", self._index, ticket.version)
-            prefetcher = Prefetcher(self._config, self._model.spaces.layout, self._shards, random)
+            prefetcher = Prefetcher(self._config, self._config.layout(self._model.spaces), self._shards, random)
             self._batches = Batches(self._config, self._model, prefetcher, random)
         with self._metrics.phase("batch"):
-            batch = self._batches.take(ticket.rows, ticket.progress)
+            batch = self._batches.take(ticket)
         with self._metrics.phase("gradient"):
             reports = self._engine.compute(ticket.groups, batch)
         self._gradients.inc()
 
         answer, tensors = Gradient(learner=self._index, ticket=ticket), {"gradient": self._engine.gradient}
-        if self._config.replay.prioritized and "td_error" in reports[0]:
-            self._batches.prioritize(torch.cat([report["td_error"] for report in reports]))
+        errors = TD_ERRORS[self._config.replay.priority]
+        if self._config.replay.prioritized and errors in reports[0]:
+            self._batches.prioritize(torch.cat([report[errors] for report in reports]))
         if ticket.report:
             values = {name: torch.cat([report[name].flatten() for report in reports]) for name in reports[0]}
             answer.report = {
-                name: float((value.abs() if name == "td_error" else value).mean()) for name, value in values.items()
+                name: float((value.abs() if name in TD_ERRORS.values() else value).mean())
+                for name, value in values.items()
             }
             tensors["actions"] = batch["action"].flatten().float()
             if "value" in values:

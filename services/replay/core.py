@@ -13,6 +13,7 @@ from headrace.services.replay.stacks import StackedRing
 from headrace.services.replay.totals import Total, counted
 from headrace.spaces import Array, Columns, Spaces, row_bytes
 from headrace.store.records import ShardState
+from headrace.tally import Tally
 from headrace.wire.messages import (
     EPISODES,
     TD_ERRORS,
@@ -26,25 +27,27 @@ from headrace.wire.messages import (
 )
 
 REDRAWS = 20
+TALLY_FILES = {"episodes": 3, "costs": 5}
+"""How many of a `Tally`'s fields each holds, in order."""
 
 
-def open_ring(folder: Path, spaces: Spaces, capacity: int) -> Ring:
-    layout, frames = spaces.stored_layout, spaces.observation.frames
+def open_ring(folder: Path, config: Config, spaces: Spaces, capacity: int) -> Ring:
+    layout, frames = config.stored_layout(spaces), spaces.observation.frames
     return Ring(folder, layout, capacity) if frames == 1 else StackedRing(folder, layout, capacity, frames)
 
 
 class Shard:
     def __init__(self, config: Config, spaces: Spaces, folder: Path, capacity: int) -> None:
         replay, preprocess = config.replay, config.preprocess
-        self._chunk_layout = chunk_layout(spaces.stored_layout)
+        self._chunk_layout = chunk_layout(config.stored_layout(spaces))
         self._spaces, self._max_bytes = spaces, config.network.max_message_bytes
-        self._shards = config.topology.shards
-        self.ring = open_ring(folder, spaces, capacity)
+        self._shards, self._layout = config.topology.shards, config.layout(spaces)
+        self.ring = open_ring(folder, config, spaces, capacity)
         self._selector = (
             Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
         )
         self._numbers = spaces.observations.numbers // spaces.observation.frames
-        sizes = {"episodes": 3}  # how many, and the sums of their returns and lengths
+        sizes = TALLY_FILES.copy()
         if preprocess.observation == "normalize":
             sizes["observation"] = 1 + 2 * self._numbers
         if preprocess.reward == "normalize":
@@ -62,14 +65,14 @@ class Shard:
         self._check_values(chunk | episodes)
         if self.ring.ledger.has(request.sender, request.sequence):
             return False
-        self._stage({name: self._sum_up(name, chunk, episodes) for name in self._totals}, count)
+        self._stage(self._sum_up(chunk, episodes), count)
         self.ring.append(chunk, request.sender, request.sequence)
         self._selector.admit(count)
         return True
 
     def sample(self, message: Message) -> Message:
         request, feedback = message.body_as(SampleRows), message.columns(TD_ERRORS)
-        if request.rows * row_bytes(window_layout(self._spaces.layout, request.n_step)) > self._max_bytes:
+        if request.rows * row_bytes(window_layout(self._layout, request.n_step)) > self._max_bytes:
             raise BadMessage(f"{request.rows} rows would not fit network.max_message_bytes")
         self._selector.update(feedback["row"], feedback["td_error"])
         rows, priorities = self._draw(request.rows if self.ring.size else 0, np.random.default_rng(request.seed))
@@ -84,7 +87,7 @@ class Shard:
     def absorb(self, stored: StoredRows) -> None:
         """Takes the place of one of this run's shards."""
         self.inherit(stored)
-        theirs = {name: stored.array(f"{name}_total") for name in self._totals}
+        theirs = {name: stored.array(f"{name}_total") for name in self._totals if stored.has(f"{name}_total")}
         if stored.env_steps:
             self._stage(
                 {name: copies[counted(copies, stored.env_steps), 1:] for name, copies in theirs.items()},
@@ -95,31 +98,30 @@ class Shard:
     def state(self) -> ShardState:
         steps = self.ring.ledger.env_steps
         totals = {name: total.at(steps) for name, total in self._totals.items()}
-        episodes, return_sum, length_sum = totals.pop("episodes").tolist()
+        tally = Tally(*np.concatenate([totals.pop(name) for name in TALLY_FILES]).tolist())
         return ShardState(
             shards=self._shards,
             env_steps=steps,
             size=self.ring.size,
-            episodes=int(episodes),
-            return_sum=return_sum,
-            length_sum=length_sum,
+            tally=tally,
             moments={name: packed.tobytes() for name, packed in totals.items() if packed[0]},
         )
 
-    def _sum_up(self, name: str, chunk: Columns, episodes: Columns) -> Array:
-        if name == "episodes":
-            returns = episodes["episode_return"]
-            return np.array([len(returns), returns.sum(), episodes["episode_length"].sum()])
-        values = (
-            self._spaces.observations.floats(chunk[name])[:, : self._numbers] if name == "observation" else chunk[name]
-        )
-        return Moments.of(values).pack()
+    def _sum_up(self, chunk: Columns, episodes: Columns) -> Columns:
+        tally, first = np.array(Tally.of(chunk, episodes)), TALLY_FILES["episodes"]
+        sums = {"episodes": tally[:first], "costs": tally[first:]}
+        if "observation" in self._totals:
+            numbers = self._spaces.observations.floats(chunk["observation"])[:, : self._numbers]
+            sums["observation"] = Moments.of(numbers).pack()
+        if "discounted_return" in self._totals:
+            sums["discounted_return"] = Moments.of(chunk["discounted_return"]).pack()
+        return sums
 
     def _stage(self, additions: Columns, steps: int) -> None:
         now = self.ring.ledger.env_steps
         for name, total in self._totals.items():
-            ours, more = total.at(now), additions[name]
-            merged = ours + more if name == "episodes" else Moments.unpack(ours).merge(Moments.unpack(more)).pack()
+            ours, more = total.at(now), additions.get(name, np.zeros_like(total.at(now)))
+            merged = ours + more if name in TALLY_FILES else Moments.unpack(ours).merge(Moments.unpack(more)).pack()
             total.stage(merged, now, now + steps)
 
     def _draw(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:

@@ -101,6 +101,8 @@ def _rebuild(
     try:
         shard = Shard(config, run.spaces, partial, capacity)
         for stored in inherited:
+            for name in (name for name in config.stored_layout(run.spaces) if not stored.has(name)):
+                raise ConfigError(f"init_from: {stored.folder} has not stored {name}, which {config.algo.name} needs")
             shard.inherit(stored)
         for stored in own:
             shard.absorb(stored)

@@ -7,6 +7,7 @@ import numpy as np
 from headrace.services.replay.ledger import Ledger, StoredRows
 from headrace.services.replay.mapped import GrowingArray, claim_rows, mapped
 from headrace.spaces import Array, Columns, Layout, row_bytes
+from headrace.wire.messages import SUMMED
 
 COPY_BYTES = 64 << 20
 
@@ -85,14 +86,16 @@ class Ring:
         """The windows, and the last row of each."""
         last = rows % self.capacity
         window = {name: column.take(last, axis=0) for name, column in self._columns.items()}
-        rewards = np.zeros((len(rows), n_step), dtype=np.float32)
-        rewards[:, 0] = window["reward"]
+        summed = {name: np.zeros((len(rows), n_step), dtype=np.float32) for name in SUMMED if name in window}
+        for name, values in summed.items():
+            values[:, 0] = window[name]
         length = np.ones(len(rows), dtype=np.int32)
         link = self._link[last]
         for offset in range(1, n_step):
             goes_on = link > 0
             last = (last + link * goes_on) % self.capacity
-            rewards[:, offset] = np.where(goes_on, self._columns["reward"][last], 0)
+            for name, values in summed.items():
+                values[:, offset] = np.where(goes_on, self._columns[name][last], 0)
             length += goes_on
             link = self._link[last]
         has_tail = link <= 0
@@ -100,7 +103,7 @@ class Ring:
         next_observation[has_tail] = self._tails.rows[~link[has_tail]]
         terminated = self._columns["terminated"][last]
         ending = {"length": length, "terminated": terminated, "next_observation": next_observation}
-        return window | ending | {"reward": rewards, "row": rows}, rows + (last - rows) % self.capacity
+        return window | ending | summed | {"row": rows}, rows + (last - rows) % self.capacity
 
     def _claim_disk(self, count: int) -> None:
         """A little ahead, so that a short run does not take the disk for its whole capacity."""

@@ -2,21 +2,26 @@
 
 import numpy as np
 
+from headrace.config.schema import Config
+from headrace.envs.costs import Costs
 from headrace.envs.stepping import Step
 from headrace.spaces import Array, Columns, Spaces
-from headrace.wire.messages import chunk_layout
+from headrace.wire.messages import EPISODES, chunk_layout
 
 
 class ChunkBuilder:
     """An episode stays on one shard, so windows never span two. An env's episodes take the shards in turn."""
 
-    def __init__(self, spaces: Spaces, envs: int, shards: int, first_shard: int, gamma: float) -> None:
+    def __init__(self, config: Config, spaces: Spaces, envs: int, first_shard: int) -> None:
         self.rows = 0
-        self._layout, self._shards, self._gamma = chunk_layout(spaces.stored_layout), shards, gamma
+        self._layout, self._costs = chunk_layout(config.stored_layout(spaces)), Costs(config)
+        self._shards, self._gamma = config.topology.shards, config.algo.gamma
         self._newest_frame = spaces.newest_frame
         self._env = np.arange(envs)
-        self._shard = (self._env + first_shard) % shards
-        self._return = np.zeros(envs)
+        self._shard = (self._env + first_shard) % self._shards
+        self._return, self._cost = np.zeros(envs), np.zeros(envs)
+        self._free = {"paid": np.zeros(envs), "shows_cost": np.zeros(envs, dtype=bool)}
+        self._free |= dict.fromkeys(self._costs.columns, self._free["paid"])
         self._discounted_return = np.zeros(envs)
         self._length = np.zeros(envs, dtype=np.int64)
         self._steps: list[Columns] = []
@@ -26,17 +31,20 @@ class ChunkBuilder:
         self._return = self._return + reward
         self._discounted_return = self._gamma * self._discounted_return + reward
         self._length = self._length + step.real
+        if costs := self._costs.of(step):
+            self._cost = self._cost + costs["paid"]
         self._steps.append(
-            step._asdict()
+            {"reward": step.reward, "terminated": step.terminated, "ended": step.ended, "real": step.real}
+            | (costs or self._free)
             | {"observation": self._newest_frame(observation), "first": self._length == 1, "action": action}
             | {"next_observation": self._newest_frame(step.next_observation), "env": self._env, "shard": self._shard}
-            | {"episode_return": self._return, "episode_length": self._length}
+            | {"episode_return": self._return, "episode_length": self._length, "episode_cost": self._cost}
             | {"discounted_return": self._discounted_return}
         )
         self.rows += int(np.count_nonzero(step.real))
         if (over := step.ended | step.failed).any():
             self._return, self._length = self._return * ~over, self._length * ~over
-            self._discounted_return = self._discounted_return * ~over
+            self._discounted_return, self._cost = self._discounted_return * ~over, self._cost * ~over
             self._shard = (self._shard + over) % self._shards
             # An env that is made anew gets a new number, or replay would add its steps to the old episode.
             self._env = self._env + len(over) * step.failed
@@ -50,5 +58,5 @@ class ChunkBuilder:
             ours = columns["real"] & (columns["shard"] == shard)
             chunk = {name: columns[name][ours].astype(dtype, copy=False) for name, (dtype, _) in self._layout.items()}
             ends = ours & columns["ended"]
-            chunks[shard] = chunk | {name: columns[name][ends] for name in ("episode_return", "episode_length")}
+            chunks[shard] = chunk | {name: columns[name][ends] for name in EPISODES}
         return chunks

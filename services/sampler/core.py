@@ -1,8 +1,11 @@
 """Acts in a batch of envs and records what happens."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from headrace.config.schema import Config
+from headrace.envs.costs import Costs
 from headrace.envs.stepping import EnvBatch
 from headrace.metrics import Metrics
 from headrace.model import Model
@@ -10,6 +13,10 @@ from headrace.seeds import derived_seed, random_stream
 from headrace.services.sampler.chunks import ChunkBuilder
 from headrace.services.sampler.exploration import make_exploration
 from headrace.spaces import Array
+
+
+def make_envs(config: Config, on_fault: Callable[[], object] = lambda: None) -> EnvBatch:
+    return EnvBatch(config.env, config.sampler.envs, on_fault, config.recovery.timeout, [Costs(config).field])
 
 
 class Sampler:
@@ -23,9 +30,9 @@ class Sampler:
         self.model = Model(config, spaces)
         index, rounds = who[0], episodes // envs.count
         first_shard = index + (rounds + topology.samplers - 1 - index % topology.samplers) // topology.samplers
-        self.chunks = ChunkBuilder(spaces, envs.count, topology.shards, first_shard, config.algo.gamma)
+        self.chunks = ChunkBuilder(config, spaces, envs.count, first_shard)
         self._envs, self._warmup, self._metrics = envs, config.replay.warmup, metrics
-        self._seed, self._who = config.seed, who
+        self._seed, self._who, self._schedule_steps = config.seed, who, schedule_steps
         self._random = np.random.default_rng(0)
         self.exploration = make_exploration(
             config.algo.exploration, spaces.action, envs.count, schedule_steps, self._random
@@ -50,5 +57,6 @@ class Sampler:
         if env_steps < self._warmup:
             actions = spaces.action.uniform(len(observations), self._random)
         else:
+            self.model.algorithm.progress = min(1.0, env_steps / self._schedule_steps)
             actions = self.exploration.perturb(self.model.act(observations, self._random), env_steps)
         return actions.astype(spaces.layout["action"][0], copy=False)  # before the env runs it, so both agree

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from headrace.config.algorithms import EpsilonSettings, NoiseSettings
+from headrace.config.algorithms.exploration import EpsilonSettings, NoiseSettings
 from headrace.spaces import Array, Space
 
 

@@ -5,10 +5,9 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError
 from headrace.runtime import Runtime
-from headrace.services.sampler.core import Sampler
+from headrace.services.sampler.core import Sampler, make_envs
 from headrace.store.records import Control, PolicyVersion, PolicyWeights, Starts
 from headrace.wire.links import Link
 from headrace.wire.messages import Added, AddRows, Message
@@ -22,14 +21,12 @@ class SamplerService:
         self._runtime, self._shards = runtime, shards
         config, metrics = runtime.config, runtime.metrics
         runtime.claim(index)
-        self._envs = envs = EnvBatch(config.env, config.sampler.envs, runtime.note_env_fault, config.recovery.timeout)
+        self._envs = envs = make_envs(config, runtime.note_env_fault)
         runtime.on_close(envs.close)
         run = runtime.join_run()
         if envs.spaces != run.spaces:
             raise ConfigError(f"env: {config.env.id} has other spaces here than at the updater")
-        episodes = sum(
-            shard.episodes for shard in runtime.wait_for("replay", lambda: runtime.board.shards(len(shards)))
-        )
+        episodes = int(runtime.wait_for("replay", lambda: runtime.board.shards(len(shards))).tally.episodes)
         # The episode that killed our predecessor must not come again, so a successor has streams of its own.
         earlier = (runtime.board.read(Starts, runtime.index) or Starts(count=0)).count
         runtime.board.publish(Starts(count=earlier + 1), runtime.index)

@@ -12,6 +12,7 @@ from headrace.runs.checkpoints import Checkpoint, Counters, section
 from headrace.services.updater.limiter import Limiter, pace_for
 from headrace.services.updater.optimizer import GroupOptimizer
 from headrace.spaces import Columns
+from headrace.tally import Tally
 
 
 class Updater:
@@ -60,6 +61,13 @@ class Updater:
             if name not in self._moments or moments.count >= Moments.unpack(self._moments[name]).count:
                 self._moments[name] = moments.pack()
                 self.model.preprocessor.adopt({name: moments})
+
+    def adapt(self, total: Tally) -> None:
+        counters = self.counters
+        recent, updates = total.since(counters.adapted_to), range(counters.adapted_at, counters.updates)
+        was_lost = recent.episodes < 0
+        if was_lost or self.model.algorithm.adapt(recent, total, updates):
+            counters.adapted_to, counters.adapted_at = total, counters.updates
 
     def groups_due(self, promised: list[tuple[str, ...]]) -> tuple[str, ...]:
         """The groups of the next update, given those of the updates under way.

@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass
 
 from headrace.metrics import Metrics
-from headrace.runs.checkpoints import Checkpoint
-from headrace.runs.folder import Best
+from headrace.runs.checkpoints import Checkpoint, Counters
 from headrace.runs.shelf import Shelf
+from headrace.runs.summary import Best, is_within
 from headrace.store.board import Board
 from headrace.store.records import Score, Snapshot, Version
 
@@ -26,13 +26,10 @@ class Candidate:
 class Evaluations:
     """One snapshot is on offer at a time. If too many wait behind it the oldest is skipped, so never the last."""
 
-    def __init__(self, board: Board, shelf: Shelf, metrics: Metrics) -> None:
-        self._board, self._shelf, self._metrics = board, shelf, metrics
+    def __init__(self, board: Board, shelf: Shelf, metrics: Metrics, cost_limit: float | None = None) -> None:
+        self._board, self._shelf, self._metrics, self._cost_limit = board, shelf, metrics, cost_limit
         self._queue: deque[Candidate] = deque()
-        saved = found.checkpoint.counters if (found := shelf.read("best")) else None
-        self.best: Best | None = None
-        if saved and saved.eval_return is not None:
-            self.best = Best(env_steps=saved.trained_steps, eval_return=saved.eval_return)
+        self.best = self._standing(found.checkpoint.counters) if (found := shelf.read("best")) else None
 
     @property
     def on_offer(self) -> Version | None:
@@ -57,8 +54,17 @@ class Evaluations:
         scored = self._queue.popleft()
         if self._queue:
             self._board.publish(self._queue[0].snapshot)
-        if self.best is None or score.mean_return >= self.best.eval_return:
-            scored.checkpoint.counters.eval_return = score.mean_return
+        counters = scored.checkpoint.counters
+        counters.eval_return, counters.eval_cost = score.means["eval_return"], score.means.get("eval_cost")
+        rival = self._standing(counters)
+        if rival and (self.best is None or rival.rank >= self.best.rank):
             self._shelf.save("best", scored.checkpoint)
-            self.best = Best(env_steps=scored.env_steps, eval_return=score.mean_return)
+            self.best = rival
         return scored.env_steps, score
+
+    def _standing(self, saved: Counters) -> Best | None:
+        """Under today's limit, which may not be the one that it was saved under."""
+        if saved.eval_return is None:
+            return None
+        cost, within = saved.eval_cost, is_within(saved.eval_cost, self._cost_limit)
+        return Best(env_steps=saved.trained_steps, eval_return=saved.eval_return, eval_cost=cost, within_limit=within)

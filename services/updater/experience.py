@@ -4,15 +4,17 @@ from functools import reduce
 
 import numpy as np
 
+from headrace.config.schema import Config
 from headrace.moments import Moments
 from headrace.runs.checkpoints import Counters
 from headrace.store.board import Board
 from headrace.store.records import Shards
+from headrace.tally import Tally
 
 
 class Experience:
-    def __init__(self, board: Board, shard_count: int) -> None:
-        self._board, self._shard_count = board, shard_count
+    def __init__(self, board: Board, config: Config) -> None:
+        self._board, self._shard_count, self._limited = board, config.topology.shards, bool(config.algo.cost_column)
         self.shards = Shards()
 
     def refresh(self) -> bool:
@@ -28,16 +30,11 @@ class Experience:
         return {name: reduce(Moments.merge, moments) for name, moments in parts.items()}
 
     def take_episode_means(self, counters: Counters) -> dict[str, float]:
-        """Of the episodes that have ended since the last call, beside the count of all."""
-        before, counters.recorded_episodes = counters.recorded_episodes, self._episode_totals()
-        episodes, returns, lengths = (now - then for now, then in zip(counters.recorded_episodes, before, strict=True))
-        means = {"episode_return": returns / episodes, "episode_length": lengths / episodes} if episodes > 0 else {}
-        return {"episodes": counters.recorded_episodes[0]} | means
-
-    def _episode_totals(self) -> tuple[float, float, float]:
-        shards = self.shards
-        return (
-            float(sum(s.episodes for s in shards)),
-            sum(s.return_sum for s in shards),
-            sum(s.length_sum for s in shards),
-        )
+        """Of the episodes that have ended since the last call, beside the totals of all."""
+        total = self.shards.tally
+        recent = total.since(Tally(*counters.recorded_episodes, episode_cost=counters.recorded_episode_cost))
+        counters.recorded_episodes, counters.recorded_episode_cost = total[:3], total.episode_cost
+        totals, sums = {"episodes": total.episodes}, {"episode_return": recent.returns, "episode_length": recent.length}
+        if total.steps_that_show_cost or self._limited:
+            totals["training_cost"], sums["episode_cost"] = total.cost, recent.episode_cost
+        return totals | {name: value / recent.episodes for name, value in sums.items() if recent.episodes > 0}

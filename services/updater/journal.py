@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 from torch.utils.tensorboard.summary import histogram, scalar
 
+from headrace.runs.disk import replacing
 from headrace.runs.folder import Row, RunFolder
+from headrace.runs.progress import read_progress
 
 COLUMNS = (
     "env_steps", "updates", "wall_seconds", "episodes", "episode_return", "episode_length", "eval_return", "eval_length"
@@ -25,14 +27,13 @@ class Journal:
         with folder.progress_path.open("ab+") as file:  # a full disk or a power cut may have left half a line
             file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
-        self._file = folder.progress_path.open("a+", newline="", encoding="utf-8")
-        self._file.seek(0)
-        reader = csv.DictReader(self._file)
-        self.last_row = max(reader, key=lambda row: int(row["env_steps"]), default={})
+        self._path = folder.progress_path
+        columns, rows = read_progress(folder)
+        self.last_row = max(rows, key=lambda row: int(row["env_steps"]), default={})
         self._written_steps = int(self.last_row.get("env_steps", 0))
-        self._csv = csv.DictWriter(self._file, reader.fieldnames or (*COLUMNS, *reports), extrasaction="ignore")
-        if not reader.fieldnames:
-            self._csv.writeheader()
+        self._folder, self._columns = folder, columns
+        self._file = self._path.open("a", newline="", encoding="utf-8")
+        self._make_room((*COLUMNS, *reports))
         folder.tensorboard_path.mkdir(exist_ok=True)
         events = folder.tensorboard_path / f"events.out.tfevents.{time.time():.0f}.{incarnation:06}"
         self._events = RecordWriter(events.open("ab", buffering=0))
@@ -54,7 +55,9 @@ class Journal:
             if env_steps in held:
                 break
             row = self.waiting.pop(env_steps)
-            self._csv.writerow({"env_steps": env_steps} | {name: f"{value:.10g}" for name, value in row.items()})
+            self._make_room(row)
+            cells = {"env_steps": env_steps} | {name: f"{value:.10g}" for name, value in row.items()}
+            csv.DictWriter(self._file, self._columns).writerow(cells)
             self._file.flush()
             self._written_steps = env_steps
             for name, value in row.items():
@@ -63,6 +66,17 @@ class Journal:
     def close(self) -> None:
         self._events.close()
         self._file.close()
+
+    def _make_room(self, names: Iterable[str]) -> None:
+        """Columns may come late: an env shows its first cost, or a resumed run has more in `eval.info`."""
+        if new := [name for name in names if name not in self._columns]:
+            self._columns += new
+            with replacing(self._path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+                writer = csv.DictWriter(file, self._columns)
+                writer.writeheader()
+                writer.writerows(read_progress(self._folder)[1])
+            self._file.close()
+            self._file = self._path.open("a", newline="", encoding="utf-8")
 
     def _add_event(self, **fields: Any) -> None:
         self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())

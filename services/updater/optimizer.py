@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from headrace.config.algorithms import AlgoSettings, GroupSettings
+from headrace.config.algorithms import AlgoSettings
 from headrace.model import Model
 from headrace.spaces import Columns
 
@@ -13,11 +13,12 @@ EPSILON = 1e-8
 
 class GroupOptimizer:
     def __init__(self, model: Model, name: str, algo: AlgoSettings) -> None:
-        group, own = model.groups[name], algo.groups.get(name, GroupSettings())
+        group = model.groups[name]
         self.slice = model.slices[name]
         self.period = group.period
-        self._lr, self._clip = own.lr or algo.lr, own.clip or algo.clip
-        self._lr_floor = algo.lr_floor if (own.lr_schedule or algo.lr_schedule) == "linear" else 1.0
+        own = algo.of_group(name)
+        self._lr, self._clip, self._weight_decay = own.lr or algo.lr, own.clip, own.weight_decay or 0.0
+        self._lr_floor = algo.lr_floor if own.lr_schedule == "linear" else 1.0
         self._tau, self._target_period = algo.tau, group.target_period
         self._weights = model.weights[self.slice]
         self._target = model.weights[model.target_slices[name]] if group.target else None
@@ -35,11 +36,11 @@ class GroupOptimizer:
         if self._clip and norm > self._clip:
             gradient.mul_(self._clip / norm)
         self._steps.add_(1)
-        # What torch.optim.Adam(fused=True) calls, without its bookkeeping, which costs more than the step.
-        torch._fused_adam_(
+        # What torch.optim.AdamW(fused=True) calls, without its bookkeeping, which costs more than the step.
+        torch._fused_adamw_(
             [self._weights], [gradient], [self._mean], [self._variance], [], [self._steps],
             lr=self.lr(progress), beta1=BETAS[0], beta2=BETAS[1], eps=EPSILON,
-            weight_decay=0.0, amsgrad=False, maximize=False,
+            weight_decay=self._weight_decay, amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def follow(self, updates: int) -> None:

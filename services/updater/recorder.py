@@ -4,13 +4,16 @@ import logging
 import time
 
 from headrace.runs.checkpoints import Checkpoint
-from headrace.runs.folder import Manifest, RunFolder, Summary
+from headrace.runs.folder import Manifest, Row, RunFolder
+from headrace.runs.progress import milestones_reached
 from headrace.runs.shelf import Shelf
 from headrace.runs.status import final_summary
+from headrace.runs.summary import Summary, info_among, is_within
 from headrace.runtime import Runtime
 from headrace.services.updater.core import Updater
 from headrace.services.updater.evaluations import Candidate, Evaluations
 from headrace.services.updater.experience import Experience
+from headrace.services.updater.gauges import Gauges
 from headrace.services.updater.journal import Journal
 from headrace.services.updater.reports import Reports
 from headrace.store.records import Snapshot
@@ -32,7 +35,7 @@ class Recorder:
         self._folder, self._manifest, self._metrics = RunFolder(config.out), manifest, runtime.metrics
         self._updater, self._reports, self._experience = updater, reports, experience
         self._shelf, self._counters = shelf, updater.counters
-        self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics)
+        self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics, config.algo.limit)
         self._journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
         for env_steps, row in manifest.unwritten_rows.items():
             if env_steps <= self._counters.recorded_steps:  # others will be made again
@@ -44,11 +47,11 @@ class Recorder:
         self._final_deadline: float | None = None
         summary = final_summary(self._folder, config.steps, self._counters)
         self.finished = summary is not None and summary.eval_return is not None
-        self.latest: dict[str, float] = {}
+        self._gauges = Gauges(runtime.metrics, config.algo.limit)
+        self.latest: Row = {}
         """The last value of each column of progress.csv."""
-        self._returns = runtime.metrics.gauge("return", "Mean return, as last written to progress.csv", "kind")
-        if summary and summary.eval_return is not None:
-            self._show({"eval_return": summary.eval_return})
+        if summary:
+            self._show(summary.scores())
 
     @property
     def next_milestone(self) -> int:
@@ -96,12 +99,12 @@ class Recorder:
             return
         if result := self.evaluations.collect():
             env_steps, score = result
-            self._note(env_steps, {"eval_return": score.mean_return, "eval_length": score.mean_length})
-            if score.fresh_return is not None:
-                return self._finish(score.fresh_return)
+            self._note(env_steps, score.means)
+            if score.fresh_means:
+                return self._finish(score.fresh_means)
         if self._final_deadline and time.monotonic() > self._final_deadline:
             log.warning("the last evaluation took longer than eval.final_wait, so the summary has no eval_return")
-            return self._finish(None)
+            return self._finish({})
         self._journal.write(held=self.evaluations.pending_steps | self._final_row)
         if time.monotonic() - self._saved_at > self._config.log.checkpoint_seconds:
             self._save()
@@ -123,9 +126,7 @@ class Recorder:
 
     def _show(self, values: dict[str, float]) -> None:
         self.latest |= values
-        for kind in ("episode", "eval"):
-            if f"{kind}_return" in values:
-                self._returns.labels(kind).set(values[f"{kind}_return"])
+        self._gauges.show(values)
 
     def _save(self) -> None:
         with self._metrics.phase("save"):
@@ -136,21 +137,27 @@ class Recorder:
                 self._saved_counters = self._counters.model_copy(deep=True)
         self._saved_at = time.monotonic()
 
-    def _finish(self, eval_return: float | None) -> None:
+    def _finish(self, scores: Row) -> None:
         self._journal.write()
         self._save()
-        counters = self._counters
+        counters, limit = self._counters, self._config.algo.limit
         summary = Summary(
             env_steps=counters.env_steps,
             updates=counters.updates,
             reapplied_updates=counters.reapplied_updates,
             wall_seconds=round(self._manifest.wall_seconds, 3),
-            eval_return=eval_return,
+            eval_return=scores.get("eval_return"),
+            eval_cost=scores.get("eval_cost"),
+            eval_over_limit=scores.get("eval_over_limit"),
+            eval_info=info_among(scores) or None,
+            cost_limit=limit,
+            within_limit=is_within(scores.get("eval_cost"), limit),
+            training_cost=self.latest.get("training_cost"),
             best=self.evaluations.best,
+            milestones=milestones_reached(self._folder, self._config.eval.milestones),
         )
         self._folder.write_summary(summary)
-        if eval_return is not None:
-            self._show({"eval_return": eval_return})
+        self._show(scores)
         self.finished = True
         log.debug("finished: %s", summary.model_dump_json())
 

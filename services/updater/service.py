@@ -9,6 +9,7 @@ from contextlib import suppress
 from headrace.bottleneck import find_bottleneck
 from headrace.config.identity import identity
 from headrace.config.loading import check_spaces
+from headrace.envs.costs import Costs
 from headrace.envs.drivers import probe_spaces
 from headrace.model import Model, choose_device
 from headrace.runs.folder import RunFolder
@@ -60,7 +61,7 @@ class UpdaterService:
             updater.inherit(inherited)
             shelf.save("latest", updater.checkpoint())  # from here on, the other runs' weights are not needed
         self._dispatcher = Dispatcher(config, updater, manifest.incarnation, metrics)
-        self._experience = Experience(board, config.topology.shards)
+        self._experience = Experience(board, config)
         self._recorder = Recorder(runtime, manifest, shelf, updater, self._dispatcher.reports, self._experience)
         runtime.on_close(self._close)
         self._learners = Learners(runtime, model, self._dispatcher, local_learners(model))
@@ -68,6 +69,7 @@ class UpdaterService:
         ratio = config.replay.updates_per_step
         self._burst = max(1, int(min(BURST_UPDATES, ratio * config.replay.slack / 4))) if ratio else BURST_UPDATES
         self._control: Control | None = None
+        self._costs = Costs(config)
 
         counters = updater.counters
         metrics.gauge("env_steps", "Steps stored, over all shards").set_function(lambda: counters.env_steps)
@@ -105,6 +107,7 @@ class UpdaterService:
         flushed = counters.env_steps >= steps and self._samplers_flushed()  # before the count, which is then final
         if not self._count_experience():
             return "replay"
+        self._costs.require(self._experience.shards.tally, counters.env_steps)
         # Updates stop at each milestone, so that what is recorded there does not depend on timing.
         milestone = self._recorder.next_milestone
         stop_at = milestone if milestone < steps and not updater.limiter.free_running else counters.env_steps
@@ -135,6 +138,7 @@ class UpdaterService:
             log.warning("replay has %d of %d steps; collecting the rest again", shards.env_steps, counters.env_steps)
         if shards.env_steps != counters.env_steps:
             self._updater.adopt(experience.moments())
+            self._updater.adapt(shards.tally)
         if self._manifest.shards != len(shards):
             self._manifest.shards = len(shards)
             self._folder.write_manifest(self._manifest)
@@ -156,8 +160,7 @@ class UpdaterService:
             trained_steps=updater.trained_steps,
             policy=policy,
             snapshot=recorder.evaluations.on_offer,
-            episode_return=recorder.latest.get("episode_return"),
-            eval_return=recorder.latest.get("eval_return"),
+            latest=recorder.latest,
             finishing=recorder.finishing,
             finished=recorder.finished,
         )

@@ -1,0 +1,4 @@
+# The best policy holds the throttle at 0.5, for a return of 25.
+env: headrace.tasks:Throttle-v0
+algo: {name: sac-lagrangian, cost_limit: 12.5}
+steps: 40000

@@ -1,0 +1,42 @@
+"""What a step costs. Every run counts the costs that its env shows, and constrained algorithms also store them."""
+
+import numpy as np
+
+from headrace.config.schema import Config, EnvSettings
+from headrace.envs.info import Field
+from headrace.envs.stepping import Step
+from headrace.errors import ConfigError
+from headrace.spaces import Columns
+from headrace.tally import Tally
+
+
+class Costs:
+    def __init__(self, config: Config, env: EnvSettings | None = None) -> None:
+        """`env` is for another than the training env."""
+        named, column = (env and env.cost_key) or config.env.cost_key, config.algo.cost_column
+        hint = "; several costs are not supported"
+        self.field = Field(named or column or "cost", "env" if named or column else None, hint)
+        self.columns = (column,) if column else ()
+        self._config, self._must_be_seen = config, bool(column and not named)
+
+    def of(self, step: Step) -> Columns:
+        """Empty if no env has shown one. Of a signed h, what is `paid` is 1 for a violation, and never h itself."""
+        if (shown := step.info.get(self.field.key)) is None:
+            return {}
+        shows_cost = ~np.isnan(shown)
+        values = np.where(shows_cost, shown, 0)
+        paid = (values > 0).astype(np.float64) if "h" in self.columns else values
+        return {"paid": paid, "shows_cost": shows_cost} | dict.fromkeys(self.columns, values)
+
+    def are_missing(self, tally: Tally, env_steps: int) -> bool:
+        """Learning from zeros would give a policy that ignores its limit, and passes for safe."""
+        is_due = env_steps > self._config.replay.warmup or env_steps >= self._config.steps
+        return self._must_be_seen and is_due and not tally.steps_that_show_cost
+
+    def require(self, tally: Tally, env_steps: int) -> None:
+        if self.are_missing(tally, env_steps):
+            key, config = self.field.key, self._config
+            raise ConfigError(
+                f"env.cost_key: {config.algo.name} needs a cost, but {config.env.id} has shown no info[{key!r}] by the "
+                f"end of warm-up; name the key that it uses, which may be {key} if that appears only on violations"
+            )

@@ -1,0 +1,100 @@
+"""summary.json, and the same in words."""
+
+from collections.abc import Iterator
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field, computed_field
+
+T = TypeVar("T")
+IfAny = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+
+SCORES = {"eval_return", "eval_cost", "eval_over_limit", "training_cost"}
+INFO_PREFIX = "eval_info_"
+"""Of the columns for `eval.info`."""
+
+
+def info_among(values: dict[str, float]) -> dict[str, float]:
+    return {name.removeprefix(INFO_PREFIX): value for name, value in values.items() if name.startswith(INFO_PREFIX)}
+
+
+def is_within(cost: float | None, limit: float | None) -> bool | None:
+    return None if cost is None or limit is None else cost <= limit
+
+
+def describe_cost(cost: float, limit: float | None, over_limit: float | None = None) -> str:
+    text = f"{cost:.4g} per episode"
+    if limit is not None:
+        text += f", {'within' if is_within(cost, limit) else 'OVER'} the limit of {limit:g}"
+    return text if over_limit is None else f"{text} ({over_limit:.1%} of episodes are over it)"
+
+
+class Best(BaseModel):
+    env_steps: int
+    eval_return: float
+    eval_cost: IfAny[float] = None
+    within_limit: IfAny[bool] = None
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Within the limit the higher return wins, and beyond it the lower cost."""
+        return -self.eval_cost if self.eval_cost and self.within_limit is False else 0, self.eval_return
+
+
+class Milestone(BaseModel):
+    """When an evaluation first reached `eval_return`. None while none has."""
+
+    eval_return: float
+    env_steps: int | None = None
+    updates: int | None = None
+    wall_seconds: float | None = None
+
+    def __str__(self) -> str:
+        when = f"at step {self.env_steps} and update {self.updates}, after {self.wall_seconds or 0:.0f} s"
+        return f"Return {self.eval_return:g}: {'not reached' if self.env_steps is None else f'reached {when}'}"
+
+
+class Summary(BaseModel):
+    env_steps: int
+    updates: int
+    reapplied_updates: int
+    wall_seconds: float
+    eval_return: float | None
+    """Of the final weights, on fresh seeds, like the next three. None if the evaluator did not answer in time."""
+    eval_cost: IfAny[float] = None
+    eval_over_limit: IfAny[float] = None
+    eval_info: IfAny[dict[str, float]] = None
+    cost_limit: IfAny[float] = None
+    within_limit: IfAny[bool] = None
+    training_cost: IfAny[float] = None
+    best: Best | None
+    """On the seeds that selected it, which flatters it."""
+    milestones: IfAny[list[Milestone]] = None
+
+    @computed_field(exclude_if=lambda text: text is None)  # type: ignore[prop-decorator]
+    @property
+    def warning(self) -> str | None:
+        if self.best and self.best.within_limit is False:
+            return f"No checkpoint was within the cost limit of {self.cost_limit:g}, so `best` is the safest one."
+        return None
+
+    def scores(self) -> dict[str, float]:
+        """By their column in progress.csv."""
+        own = self.model_dump(
+            include={"eval_return", "eval_cost", "eval_over_limit", "training_cost"}, exclude_none=True
+        )
+        return own | {INFO_PREFIX + key: value for key, value in (self.eval_info or {}).items()}
+
+    def lines(self) -> Iterator[str]:
+        yield f"Trained for {self.env_steps} steps and {self.updates} updates in {self.wall_seconds:.0f} s"
+        if self.eval_return is not None:
+            yield f"Score: {self.eval_return:.1f} (final weights, mean return on fresh seeds)"
+        if self.eval_cost is not None:
+            paid = "" if self.training_cost is None else f"; {self.training_cost:.6g} paid in training"
+            yield f"Cost: {describe_cost(self.eval_cost, self.cost_limit, self.eval_over_limit)}{paid}"
+        yield from (f"Mean {key}: {value:.4g}" for key, value in (self.eval_info or {}).items())
+        yield from map(str, self.milestones or ())
+        if best := self.best:
+            cost = "" if best.eval_cost is None else f", at a cost of {describe_cost(best.eval_cost, self.cost_limit)}"
+            yield f"Best checkpoint: {best.eval_return:.1f} at step {best.env_steps}{cost}"
+        if self.warning:
+            yield self.warning
