@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test lint docs dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning
+.PHONY: train test lint docs dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning \
+	bench-limits bench-model
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -42,6 +43,9 @@ bench-returns: .venv/has-bench
 
 bench-learning: .venv/has-bench
 	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+bench-limits bench-model: bench-%: .venv/has-all
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 .venv/has-headrace: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

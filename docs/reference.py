@@ -57,13 +57,13 @@ def rows(section, prefix):
         if is_section(field.annotation):
             if section is not Config:
                 yield from rows(field.annotation, f"{prefix}{name}.")
-        else:
+        elif (section, name) != (AlgoSettings, "exploration"):  # each algorithm has its own kind
             default = "" if field.is_required() or field.default is None else json.dumps(field.default).strip('"')
             yield f"{prefix}{name}", default, meaning(section, name)
 
 
-def table(title, intro, lines, columns=("default",)):
-    head = [("key", *columns, "meaning"), ("---",) * (len(columns) + 2)]
+def table(title, intro, lines):
+    head = [("key", "default", "meaning"), ("---",) * 3]
     body = [*head, *((f"`{key}`", *rest) for key, *rest in lines)]
     return (
         "\n".join([f"\n## {title}\n", *[f"{intro}\n"] * bool(intro), *(f"| {' | '.join(row)} |" for row in body)])
@@ -72,15 +72,18 @@ def table(title, intro, lines, columns=("default",)):
 
 
 def algorithms():
-    """One column of defaults for each. A dash marks a key that it lacks."""
-    defaults, meanings = {}, {}
+    """The keys that all have, and then for each algorithm what it adds to the one it builds on, or changes."""
+    page = table("algo", AlgoSettings.__doc__, rows(AlgoSettings, "algo."))
+    names = {section: f"`{name}`" for name, section in ALGORITHMS.items()}
     for name, section in ALGORITHMS.items():
-        for key, default, text in rows(section, "algo."):
-            defaults.setdefault(key, dict.fromkeys(ALGORITHMS, "–"))[name], meanings[key] = default, text
-    order = sorted(defaults, key=lambda key: key.startswith("algo.exploration"))
-    return table(
-        "algo", AlgoSettings.__doc__, [(key, *defaults[key].values(), meanings[key]) for key in order], ALGORITHMS
-    )
+        parent = next(base for base in section.__mro__[1:] if base in names or base is AlgoSettings)
+        inherited = set(rows(parent, "algo."))
+        own = [row for row in rows(section, "algo.") if row not in inherited and row[0] != "algo.name"]
+        intro = f"As {names.get(parent, 'above')}, but for these."
+        if groups := {group: own.model_dump(exclude_none=True) for group, own in section.group_defaults.items()}:
+            intro += f" Unless `algo.groups` says otherwise: `{json.dumps(groups).replace(chr(34), '')}`."
+        page += table(name, intro, own).replace("## ", "### ", 1)
+    return page
 
 
 def as_markdown():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -14,6 +15,7 @@ from headrace.model import Model
 from headrace.runs.folder import Row
 from headrace.runs.summary import INFO_PREFIX
 from headrace.seeds import derived_seed, preserving_global_generators
+from headrace.spaces import Array
 
 DEFAULT_CAP = 10_000
 """On the length of an episode, for an env that has no time limit."""
@@ -27,16 +29,25 @@ class Evaluator:
         model: Model,
         on_step: Callable[[], object] = lambda: None,
         on_fault: Callable[[], object] = lambda: None,
+        on_observation: Callable[[Array], object] = lambda _: None,
         **env_kwargs: Any,
     ) -> None:
+        """`on_observation` is called before each step of an episode, and `on_step` before any."""
         env = config.eval.env or config.env
         self._costs, self._limit, self._averaged = Costs(config, env), config.algo.limit, config.eval.info
         fields = [self._costs.field, *(Field(key, "eval.info") for key in self._averaged)]
-        self.env = EnvBatch(env, 1, on_fault, config.recovery.timeout, fields, **env_kwargs)
+        make = partial(EnvBatch, env, 1, on_fault, config.recovery.timeout, fields, **env_kwargs)
+        self.env = make()
+        if asked := {k: v for k, v in self.env.metadata.get("evaluation_kwargs", {}).items() if k not in env.kwargs}:
+            self.env.close()
+            self.env = make(**asked)
         if self.env.spaces != model.spaces:
             raise ConfigError(f"{'eval.' * bool(config.eval.env)}env: {env.id} has other spaces than the policy has")
+        if env != config.env:
+            with preserving_global_generators():
+                self._costs.require_of(self.env, on_step)
         self._cap = config.eval.max_episode_steps or self.env.time_limit or DEFAULT_CAP
-        self._model, self._seed, self._on_step = model, config.seed, on_step
+        self._model, self._seed, self._on_step, self._on_observation = model, config.seed, on_step, on_observation
 
     def play(self, episodes: int, seeds: str) -> list[Row]:
         return [self.play_one(seeds, number) for number in range(episodes)]
@@ -51,7 +62,7 @@ class Evaluator:
                 path = (number, attempt) if attempt else (number,)
                 if result := self._episode(derived_seed(self._seed, f"evaluation/{seeds}", *path)):
                     self.env.note_progress()
-                    return result
+                    return result | ({"eval_failed": float(attempt > 0)} if attempt and self._limit is not None else {})
         raise RunFailed(f"evaluation: the env failed in {MAX_TRIES} episodes in a row, with the error shown above")
 
     def close(self) -> None:
@@ -65,6 +76,7 @@ class Evaluator:
         while not ended and length < self._cap:
             observation = self.env.observe(lambda: seed)
             self._on_step()
+            self._on_observation(observation)
             step = self.env.step(self._model.act(observation))
             if step.failed[0]:
                 return None

@@ -3,7 +3,7 @@
 import copy
 import math
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -73,6 +73,12 @@ class Critics(nn.Module):
         return self.members[0](torch.cat([self.encoder(observation), action], dim=1)).squeeze(1)
 
 
+class Draw(NamedTuple):
+    action: Tensor
+    log_probability: Tensor
+    greedy: Tensor
+
+
 class SquashedGaussianPolicy(nn.Module):
     LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -81,23 +87,27 @@ class SquashedGaussianPolicy(nn.Module):
         self.body = Network(settings, spaces, 2 * spaces.action.width)
 
     def forward(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action that standard normal `noise` stands for, and its log-probability."""
-        unsquashed, log_std = self._draw(observation, noise)
+        return self.draw(observation, noise)[:2]
+
+    def draw(self, observation: Tensor, noise: Tensor) -> Draw:
+        """The action that standard normal `noise` stands for."""
+        mean, log_std = self._gaussian(observation)
+        unsquashed = mean + log_std.exp() * noise
         log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
         # log(1 − tanh²u), in a form that stays finite where tanh rounds to 1.
         log_slope = 2 * (math.log(2) - unsquashed - nn.functional.softplus(-2 * unsquashed))
-        return unsquashed.tanh(), (log_gaussian - log_slope).sum(dim=1)
+        return Draw(unsquashed.tanh(), (log_gaussian - log_slope).sum(dim=1), mean.tanh())
 
     def sample(self, observation: Tensor, noise: Tensor) -> Tensor:
-        return self._draw(observation, noise)[0].tanh()
+        mean, log_std = self._gaussian(observation)
+        return (mean + log_std.exp() * noise).tanh()
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.body(observation).chunk(2, dim=1)[0].tanh()
 
-    def _draw(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def _gaussian(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.body(observation).chunk(2, dim=1)
-        log_std = log_std.clamp(*self.LOG_STD_RANGE)
-        return mean + log_std.exp() * noise, log_std
+        return mean, log_std.clamp(*self.LOG_STD_RANGE)
 
 
 class QNetwork(nn.Module):

@@ -20,8 +20,9 @@ class Tally(NamedTuple):
     terminations: float = 0
     steps_that_show_cost: float = 0
     cost: float = 0
+    absolute_cost: float = 0
     squared_cost: float = 0
-    """These two are of every step."""
+    """These three are of every step."""
 
     @classmethod
     def of(cls, chunk: Columns, episodes: Columns) -> Self:
@@ -33,6 +34,7 @@ class Tally(NamedTuple):
             terminations=chunk["terminated"].sum(),
             steps_that_show_cost=chunk["shows_cost"].sum(),
             cost=chunk["paid"].sum(),
+            absolute_cost=np.abs(chunk["paid"]).sum(),
             squared_cost=np.square(chunk["paid"]).sum(),
         )
 
@@ -58,8 +60,8 @@ class Results(BaseModel):
             self.sums[name], self.counts[name] = self.sums.get(name, 0) + value, self.counts.get(name, 0) + 1
 
     def means(self) -> dict[str, float]:
-        """Each over the episodes that have it, but one that showed no cost had none."""
+        """Each over the episodes that have it, but one that shows no cost or failure had none."""
         return {
-            name: total / self.counts["eval_return" if name == "eval_cost" else name]
+            name: total / self.counts["eval_return" if name in ("eval_cost", "eval_failed") else name]
             for name, total in self.sums.items()
         }

@@ -46,7 +46,8 @@ def build() -> dashboard.Dashboard:
     bottleneck = f"max by (verdict) ({of_run('bottleneck')}) or {silence % of_run('bottleneck')}"
     progress = f"max({of_run('env_steps')}) / max({of_run('target_steps')})"
     losses = of_run("training", 'name=~".*loss"')
-    others = of_run("training", 'name!~".*loss"')
+    others = of_run("training", 'name!~".*loss|multiplier"')
+    multiplier = of_run("training", 'name="multiplier"')
     rows: dict[str, list[stat.Panel | timeseries.Panel]] = {
         "Now": [
             figure("Bottleneck", bottleneck, "{{verdict}}", 13, text.NAME),
@@ -61,6 +62,17 @@ def build() -> dashboard.Dashboard:
             ),
             curves("Losses", {"{{name}}": f"max by (name) ({losses})"}),
             curves("Values and entropy", {"{{name}}": f"max by (name) ({others})"}),
+        ],
+        "Is it safe? (empty if the env has no cost)": [
+            curves(
+                "Cost per episode",
+                {"{{kind}}": f"max by (kind) ({of_run('cost')})"},
+                about="episode: while training, with exploration. eval: greedy. limit: algo.cost_limit.",
+            ),
+            curves("Multiplier", {"λ, mean over states": f"max({multiplier})"}),
+            curves("Episodes over the limit", {"greedy": f"max({of_run('over_limit')})"}, "percentunit"),
+            curves("Cost paid in training", {"total": f"max({of_run('cost_paid')})"}),
+            curves("Means of info", {"{{key}}": f"max by (key) ({of_run('eval_info')})"}, about="Those in eval.info."),
         ],
         "How fast?": [
             curves(

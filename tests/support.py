@@ -77,7 +77,7 @@ def stored_windows(run, n_step=1):
     """Every row of every shard, as one window each."""
     folder = RunFolder(Path(run))
     for stored in filter(None, (StoredRows.of(folder.shard_path(shard)) for shard in folder.shards())):
-        ring = open_ring(stored.folder, folder.manifest().spaces, stored.capacity)
+        ring = open_ring(stored.folder, folder.config(), folder.manifest().spaces, stored.capacity)
         window = ring.windows(np.arange(stored.oldest, stored.written), n_step)
         yield from ({name: column[index] for name, column in window.items()} for index in range(stored.size))
 
@@ -103,12 +103,20 @@ def states_on_the_way(folder, action):
     return [*map(Path, copies), folder]
 
 
-def random_batch(model, rows, seed=0):
+def make_constant(mlp, *outputs):
+    mlp.layers[-1].weight.data.zero_()
+    mlp.layers[-1].bias.data[:] = torch.tensor(outputs)
+
+
+def random_batch(model, rows, seed=0, updates=0):
     random, spaces = torch.Generator().manual_seed(seed), model.spaces
     widths = dict.fromkeys(("observation", "next_observation"), spaces.observation.width)
     widths |= dict.fromkeys(("action", *model.algorithm.noise_columns), spaces.action.width)
     batch = {name: torch.randn(rows, width, generator=random) for name, width in widths.items()}
     batch |= {name: torch.rand(rows, generator=random) for name in ("reward", "discount", "weight")}
+    batch |= {name: torch.rand(rows, generator=random) for name in ("cost", "cost_discount")}
+    batch |= {name: torch.full((rows,), value) for name, value in model.algorithm.schedules(updates, 0).items()}
+    batch["raw_observation"] = batch["observation"].clone()
     if spaces.action.discrete:
         batch["action"] = batch["action"].argmax(dim=1)
     return batch
@@ -128,6 +136,9 @@ def chunk(observations, rewards=None, ended=(), terminated=(), env=0, next_obser
         "ended": np.isin(np.arange(count), [*ended, *terminated]),
         "env": np.broadcast_to(np.int32(env), count).copy(),
         "discounted_return": np.zeros(count),
+        "paid": np.zeros(count),
+        "shows_cost": np.zeros(count, bool),
+        "episode_cost": np.zeros(0),
         "episode_return": np.zeros(0),
         "episode_length": np.zeros(0, np.int64),
     }

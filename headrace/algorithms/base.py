@@ -1,7 +1,7 @@
 """What the services need to know of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -52,6 +52,8 @@ class Algorithm(nn.Module, ABC):
 
     preprocessor: Preprocessor
     """Set once it is built. A batch's observations have passed through it."""
+    draws_at_random = False
+    """Whether a loss runs code of the user's that draws from torch's global generator."""
     progress = 0.0
     """How far along the schedules are, from 0 to 1, for `sample`. A loss gets such values from `schedules`."""
 
@@ -68,6 +70,13 @@ class Algorithm(nn.Module, ABC):
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
         """The action while training, before exploration is added."""
         return self.greedy(observation)
+
+    def examine(self, windows: Batch) -> Iterable[str]:
+        """Tries what the user has supplied on raw steps, and raises ConfigError if it cannot work.
+
+        Each learner calls it before its first gradient. `headrace check` prints the lines.
+        """
+        return ()
 
     def prepare(self, windows: Batch) -> Batch:
         """From replay's raw windows to what the losses take. It gets many batches at once."""

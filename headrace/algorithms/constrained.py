@@ -24,7 +24,7 @@ from headrace.config.algorithms.constrained import (
     SacLagrangianSettings,
     SacShapedSettings,
 )
-from headrace.networks import Critics, Network, Scalar, target_of
+from headrace.networks import Critics, Draw, Network, Scalar, target_of
 from headrace.spaces import Spaces
 from headrace.tally import Tally
 
@@ -53,6 +53,10 @@ class ConstrainedSac(Sac):
     def excess(self, batch: Batch, cost_value: Tensor) -> Tensor:
         """How far the Qc of the policy's actions is too high, in relative terms."""
 
+    @abstractmethod
+    def limit_on_value(self) -> float:
+        """The Qc up to which a state counts as safe, in the env's units."""
+
     def groups(self) -> dict[str, Group]:
         groups, period = super().groups(), self.settings.critic_period
         critic = replace(groups["critic"], period=period, target_period=period)
@@ -60,7 +64,7 @@ class ConstrainedSac(Sac):
         return groups | {"critic": critic, "cost_critic": cost_critic}
 
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
-        share = max(self.settings.noise_floor, 1 - self.progress)
+        share = max(self.settings.noise_floor, 1 - self.progress / self.settings.noise_fade)
         return self.policy.sample(observation, share * self.noise_for(observation, random))
 
     def prepare(self, windows: Batch) -> Batch:
@@ -71,11 +75,13 @@ class ConstrainedSac(Sac):
     def schedules(self, updates: int, progress: float) -> dict[str, float]:
         return {"penalty": float(updates >= self.settings.penalty_start)}
 
-    def regress(self, batch: Batch, next_action: Tensor, log_probability: Tensor) -> Loss:
+    def regress(self, batch: Batch, following: Draw) -> Loss:
+        """Qc is that of the greedy policy, which the limit is for. The noise alone could break a tight one."""
         with torch.no_grad():
-            target = self.cost_target(batch, self.target_cost_critic.first(batch["next_observation"], next_action))
+            next_value = self.target_cost_critic.first(batch["next_observation"], following.greedy)
+            target = self.cost_target(batch, next_value)
         value = self.cost_critic.first(batch["observation"], batch["action"])
-        rows, of_reward = 0.5 * (value - target).square(), super().regress(batch, next_action, log_probability)
+        rows, of_reward = 0.5 * (value - target).square(), super().regress(batch, following)
         report = {"cost_critic_loss": rows, "cost_value": value, "cost_td_error": value - target}
         return Loss(of_reward.rows + rows, of_reward.report | report)
 
@@ -115,6 +121,11 @@ class SacLagrangian(ConstrainedSac):
         rise = cost_value - self.cost_critic.first(batch["observation"], before)
         return rise * self.controller.steps_per_cost / self.preprocessor.settings.cost_scale
 
+    def limit_on_value(self) -> float:
+        """Of a policy that pays evenly, for ever. Nothing holds a single state to it."""
+        steps_per_cost = float(self.controller.steps_per_cost) if self.settings.cost_limit else 0
+        return 1 / steps_per_cost / (1 - self.settings.cost_gamma) if steps_per_cost else 0.0
+
     def adapt(self, recent: Tally, total: Tally, updates: range) -> bool:
         return self.predates_penalty(updates) or self.controller.follow(recent, total, len(updates))
 
@@ -138,7 +149,7 @@ class PerStateSac(ConstrainedSac):
     def multiplier_loss(self, batch: Batch) -> Loss:
         """Past a bound, only the way back has a gradient."""
         with torch.no_grad():
-            action = self.policy.sample(batch["observation"], batch["noise"])
+            action = self.greedy(batch["observation"])
             excess = self.excess(batch, self.cost_critic.first(batch["observation"], action)).clamp(*EXCESS_RANGE)
         logarithm, (low, high) = self.log_multiplier(batch["observation"]), self.log_range
         has_room = torch.where(excess > 0, logarithm < high, logarithm > low)
@@ -162,6 +173,9 @@ class Fac(PerStateSac):
         """0 until the controller's first round."""
         over = cost_value / self.preprocessor.settings.cost_scale - self.value_limit.value
         return over * (1 - self.settings.cost_gamma) * self.controller.steps_per_cost
+
+    def limit_on_value(self) -> float:
+        return float(self.value_limit.value)
 
     def adapt(self, recent: Tally, total: Tally, updates: range) -> bool:
         if self.predates_penalty(updates):
@@ -191,6 +205,9 @@ class Rac(PerStateSac):
     def excess(self, batch: Batch, cost_value: Tensor) -> Tensor:
         return cost_value / self.preprocessor.settings.cost_scale + self.settings.margin
 
+    def limit_on_value(self) -> float:
+        return 0.0
+
 
 class SacShaped(Sac):
     settings: SacShapedSettings
@@ -199,11 +216,12 @@ class SacShaped(Sac):
         super().__init__(settings, spaces)
 
     def prepare(self, windows: Batch) -> Batch:
-        shaped = windows | {"reward": windows["reward"] - self.settings.cost_weight * windows["cost"]}
-        return super().prepare(windows) | {"shaped_reward": super().prepare(shaped)["reward"]}
+        """The penalty is scaled like the reward, but never clipped."""
+        costs, _ = n_step_return(windows["cost"], windows["length"], windows["terminated"], self.settings.gamma)
+        return super().prepare(windows) | {"cost": costs * self.preprocessor.reward_scale}
 
     def schedules(self, updates: int, progress: float) -> dict[str, float]:
-        return {"penalty": float(updates >= self.settings.penalty_start)}
+        return {"cost_weight": self.settings.cost_weight * (updates >= self.settings.penalty_start)}
 
     def critic_loss(self, batch: Batch) -> Loss:
-        return super().critic_loss(batch | {"reward": batch["reward"].lerp(batch["shaped_reward"], batch["penalty"])})
+        return super().critic_loss(batch | {"reward": batch["reward"] - batch["cost_weight"] * batch["cost"]})

@@ -28,7 +28,9 @@ class Controller(nn.Module):
     def follow(self, recent: Tally, total: Tally, updates: int) -> bool:
         """Makes a round, once the policy has had time to answer the last and there are enough episodes to judge by."""
         settings = self._settings
-        step_cost = total.squared_cost / abs(total.cost) if total.cost else 0.0  # of a typical step that has any
+        step_cost = (
+            total.squared_cost / total.absolute_cost if total.absolute_cost else 0.0
+        )  # of a typical step that has any
         unit = self._aim or step_cost or 1.0
         if updates < settings.period or not recent.episodes:
             return False

@@ -10,7 +10,7 @@ from torch import Tensor
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.algorithms.losses import critic_regression
 from headrace.config.algorithms import SacSettings
-from headrace.networks import Critics, Scalar, SquashedGaussianPolicy, target_of
+from headrace.networks import Critics, Draw, Scalar, SquashedGaussianPolicy, target_of
 from headrace.spaces import Spaces
 
 
@@ -49,13 +49,13 @@ class Sac(Algorithm):
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
-            next_action, log_probability = self.policy(batch["next_observation"], batch["next_noise"])
-        return self.regress(batch, next_action, log_probability)
+            following = self.policy.draw(batch["next_observation"], batch["next_noise"])
+        return self.regress(batch, following)
 
-    def regress(self, batch: Batch, next_action: Tensor, log_probability: Tensor) -> Loss:
+    def regress(self, batch: Batch, following: Draw) -> Loss:
         with torch.no_grad():
-            next_q = self.target_critic(batch["next_observation"], next_action).amin(dim=1)
-            next_value = next_q - self.log_temperature.value.exp() * log_probability
+            next_q = self.target_critic(batch["next_observation"], following.action).amin(dim=1)
+            next_value = next_q - self.log_temperature.value.exp() * following.log_probability
             target = batch["reward"] + batch["discount"] * next_value
         return critic_regression(self.critic(batch["observation"], batch["action"]), target)
 

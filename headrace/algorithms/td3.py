@@ -3,6 +3,8 @@
 With one critic, no target noise and a policy period of 1 it is DDPG (Lillicrap et al. 2016, arXiv 1509.02971).
 """
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ SATURATION = 2.5
 
 class Td3(Algorithm):
     acting_group = "policy"
-    reports = ("critic_loss", "value", "td_error", "policy_loss")
+    reports: ClassVar[tuple[str, ...]] = ("critic_loss", "value", "td_error", "policy_loss")
     noise_columns = ("next_noise",)
 
     def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
@@ -50,8 +52,12 @@ class Td3(Algorithm):
 
     def policy_loss(self, batch: Batch) -> Loss:
         unsquashed = self.policy(batch["observation"])
-        policy_loss = -self.critic.first(batch["observation"], unsquashed.tanh())
+        policy_loss, report = self.action_loss(batch, unsquashed.tanh())
         # Deep in tanh's tails no gradient gets through, and a policy that is pushed there early never comes back.
         excess = (unsquashed.abs() - SATURATION).relu()
         penalty = self.settings.saturation_penalty * (excess * excess).sum(dim=1)
-        return Loss(policy_loss + penalty, {"policy_loss": policy_loss})
+        return Loss(policy_loss + penalty, {"policy_loss": policy_loss} | report)
+
+    def action_loss(self, batch: Batch, action: Tensor) -> Loss:
+        """What the first critic holds against the policy's action."""
+        return Loss(-self.critic.first(batch["observation"], action), {})

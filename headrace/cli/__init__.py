@@ -5,7 +5,7 @@ from typing import get_args
 
 import typer
 
-from headrace.cli import results, services, training
+from headrace.cli import plotting, results, services, training
 from headrace.config.schema import Role
 from headrace.errors import ConfigError, RunFailed
 
@@ -19,7 +19,7 @@ app.command()(training.check)
 app.command()(training.train)
 app.command()(services.status)
 app.command("eval")(results.evaluate)
-app.command()(results.plot)
+app.command()(plotting.plot)
 app.command()(results.export)
 app.command()(services.pack)
 for _role in get_args(Role):

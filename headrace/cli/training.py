@@ -35,10 +35,14 @@ def check(source: SourceArgument, algo: AlgoOption = None, assignments: SetOptio
         typer.echo(f"{'Error' if finding.is_error else 'Warning'}: {finding.text}")
     if any(finding.is_error for finding in findings):
         raise typer.Exit(2)
-    from headrace.launcher.sizing import advise  # imports torch
+    from headrace.launcher.rehearsal import rehearse  # these import torch
+    from headrace.launcher.sizing import advise
 
-    typer.echo("\n".join(advise(config, preflight.examination)))
-    typer.echo("It can train, but see the warnings." if findings else "Nothing stands in the way of training.")
+    lines, warnings = rehearse(config)
+    typer.echo("\n".join([*(f"Warning: {text}" for text in warnings), *lines, *advise(config, preflight.examination)]))
+    typer.echo(
+        "It can train, but see the warnings." if findings or warnings else "Nothing stands in the way of training."
+    )
 
 
 def train(

@@ -23,9 +23,9 @@ Overrides = Iterable[tuple[str, Any]]
 Probe = Callable[[EnvSettings, float], Spaces]
 """Finds an env's spaces, if it can within so many seconds."""
 
-RECIPES = ("env", "eval.env", "algo.encoder")
+RECIPES = ("env", "eval.env", "algo.encoder", "algo.model")
 """Sections that may be given as just their `id`."""
-CRASHES_TO_TELL, MOST_EPISODES = 5, 100
+CRASHES_TO_TELL, LEAST_RISK = 5, 0.05
 """Ten episodes cannot show whether a policy crashes in under 5% of them."""
 
 
@@ -67,8 +67,8 @@ def load_config(
     config = validate(Config, settings | {"out": settings.get("out") or "."})
     if spaces:
         check_spaces(config, spaces)
-    if config.algo.limit and "episodes" not in config.eval.model_fields_set:
-        episodes = max(config.eval.episodes, min(MOST_EPISODES, math.ceil(CRASHES_TO_TELL / config.algo.limit)))
+    if (limit := config.algo.limit) is not None and "episodes" not in config.eval.model_fields_set:
+        episodes = max(config.eval.episodes, math.ceil(CRASHES_TO_TELL / max(limit, LEAST_RISK)))
         config = config.model_copy(update={"eval": config.eval.model_copy(update={"episodes": episodes})})
     out = config.out.expanduser() if settings.get("out") else _default_folder(config)
     return config.model_copy(update={"out": out.resolve()})
@@ -82,6 +82,7 @@ def check_spaces(config: Config, spaces: Spaces) -> None:
         raise ConfigError(
             f"algo: {config.algo.name} does not suit the {kind} actions of {config.env.id}; use {suitable}"
         )
+    config.algo.check_spaces(spaces)
     numbers = spaces.observations.numbers
     if not numbers and config.preprocess.observation != "none":
         raise ConfigError("preprocess.observation: must be none, as Discrete values and images have a fixed scale")

@@ -344,6 +344,8 @@ class Config(Section):
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
         if replay.priority == "cost" and not (replay.prioritized and "cost_critic" in groups):
             raise ValueError("replay.priority: cost needs replay.prioritized, and an algorithm with a cost critic")
+        if self.algo.limit is not None and self.eval.max_episode_steps:
+            raise ValueError("eval.max_episode_steps: the cost limit is for whole episodes; use env.max_episode_steps")
         if self.preprocess.cost != "none" and "cost_critic" not in groups:
             raise ValueError(f"preprocess.cost: has no effect, as {self.algo.name} has no cost critic")
         if replay.warmup > replay.capacity:

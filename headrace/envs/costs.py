@@ -1,23 +1,27 @@
 """What a step costs. Every run counts the costs that its env shows, and constrained algorithms also store them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from headrace.config.schema import Config, EnvSettings
 from headrace.envs.info import Field
-from headrace.envs.stepping import Step
+from headrace.envs.stepping import EnvBatch, Step
 from headrace.errors import ConfigError
+from headrace.seeds import SEED_RANGE
 from headrace.spaces import Columns
 from headrace.tally import Tally
+
+LEAST_TRIAL_STEPS = 1000
 
 
 class Costs:
     def __init__(self, config: Config, env: EnvSettings | None = None) -> None:
         """`env` is for another than the training env."""
         named, column = (env and env.cost_key) or config.env.cost_key, config.algo.cost_column
-        hint = "; several costs are not supported"
-        self.field = Field(named or column or "cost", "env" if named or column else None, hint)
+        self.field = Field(named or column or "cost", "env" if named or column else None, column or "cost")
         self.columns = (column,) if column else ()
-        self._config, self._must_be_seen = config, bool(column and not named)
+        self._config, self.must_be_seen = config, bool(column and not named)
 
     def of(self, step: Step) -> Columns:
         """Empty if no env has shown one. Of a signed h, what is `paid` is 1 for a violation, and never h itself."""
@@ -31,12 +35,26 @@ class Costs:
     def are_missing(self, tally: Tally, env_steps: int) -> bool:
         """Learning from zeros would give a policy that ignores its limit, and passes for safe."""
         is_due = env_steps > self._config.replay.warmup or env_steps >= self._config.steps
-        return self._must_be_seen and is_due and not tally.steps_that_show_cost
+        return self.must_be_seen and is_due and not tally.steps_that_show_cost
 
     def require(self, tally: Tally, env_steps: int) -> None:
         if self.are_missing(tally, env_steps):
-            key, config = self.field.key, self._config
-            raise ConfigError(
-                f"env.cost_key: {config.algo.name} needs a cost, but {config.env.id} has shown no info[{key!r}] by the "
-                f"end of warm-up; name the key that it uses, which may be {key} if that appears only on violations"
-            )
+            raise self._refusal("env", "by the end of warm-up")
+
+    def require_of(self, envs: EnvBatch, on_step: Callable[[], object]) -> None:
+        """The same for an env that is only evaluated on, in a warm-up of its own."""
+        random, steps = np.random.default_rng(0), max(self._config.replay.warmup, LEAST_TRIAL_STEPS)
+        for _ in range(steps if self.must_be_seen else 0):
+            envs.observe(lambda: int(random.integers(SEED_RANGE)))
+            on_step()
+            if self.of(envs.step(envs.spaces.action.uniform(envs.count, random))):
+                return
+        if self.must_be_seen:
+            raise self._refusal("eval.env", f"in {steps} steps with uniform actions")
+
+    def _refusal(self, section: str, when: str) -> ConfigError:
+        key = self.field.key
+        return ConfigError(
+            f"{section}.cost_key: {self._config.algo.name} needs a cost, but the env has shown no info[{key!r}] "
+            f"{when}; name the key that it uses, which may be {key} if that appears only on violations"
+        )

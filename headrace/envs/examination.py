@@ -58,7 +58,7 @@ def examine(settings: EnvSettings, thorough: bool, on_made: Callable[[Spaces], o
     """The quick form leaves an env's failures to the services, which tell a passing one from a lasting one."""
     with closing(make_driver(settings, 1)) as driver:
         on_made(driver.spaces)
-        evidence = _gather(
+        evidence = gather(
             driver, *((5000, THOROUGH_SECONDS) if thorough else (20 if driver.time_limit else 1000, 0.25))
         )
         findings = [
@@ -91,7 +91,7 @@ def _play(driver: Driver, seed: int) -> Iterator[tuple[Array, Any]]:
             yield driver.reset(int(random.integers(2**31))), None
 
 
-def _gather(driver: Driver, most_steps: int, most_seconds: float) -> Evidence:
+def gather(driver: Driver, most_steps: int, most_seconds: float) -> Evidence:
     observations, started, length = driver.spaces.observations, time.perf_counter(), 0
     evidence = Evidence(np.full(observations.numbers, np.inf), np.full(observations.numbers, -np.inf))
     try:

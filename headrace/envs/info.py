@@ -1,14 +1,15 @@
 """Numbers from the `info` of a step, however the env gives them."""
 
+import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
 from headrace.errors import ConfigError
-from headrace.spaces import Array, BadValue, Columns
+from headrace.spaces import Array, Columns
 from headrace.spaces.arrays import LARGEST_VALUE
 
 SIXTH_VALUE = "cost"
@@ -22,8 +23,8 @@ class WrongInfo(ConfigError):
 class Field(NamedTuple):
     key: str
     setting: str | None
-    """That needs it. If none does, a value that is no number is passed over."""
-    hint: str = ""
+    """That needs it. If none does, what cannot be read is passed over."""
+    kind: Literal["cost", "h", "other"] = "other"
 
 
 def with_cost_in_info(result: Any) -> Any:
@@ -42,8 +43,8 @@ class CostInInfo(VectorWrapper):
         *_, info = five = with_cost_in_info(result)
         if five is not result:  # it is of this very step in every env, whatever the autoreset mode
             info.pop(f"_{SIXTH_VALUE}", None)
-            info["final_info"] = info.get("final_info", info) | {SIXTH_VALUE: info[SIXTH_VALUE]}
-            info["final_info"].pop(f"_{SIXTH_VALUE}", None)
+            if isinstance(final := info.get("final_info"), dict):
+                final.pop(SIXTH_VALUE, None)
         return five
 
 
@@ -53,26 +54,33 @@ def read_info(fields: Sequence[Field], info: dict[str, Any]) -> dict[str, float]
 
 
 def read_vector_info(fields: Sequence[Field], info: dict[str, Any], real: Array, ended: Array) -> Columns:
-    """Where an env resets within its last step, that step's info is in `final_info`, and the rest is the reset's."""
+    """Where an env resets within its last step, what is in `final_info` comes first: the rest may be the reset's."""
     readings = {}
     for field in fields:
-        values = _column(field, info, real & ~ended if "final_info" in info else real)
-        if "final_info" in info:
-            values = np.where(ended, _column(field, info["final_info"], real & ended), values)
-        if not np.isnan(values).all():
-            readings[field.key] = values
+        try:
+            final = _column(field, info.get("final_info"), real & ended)
+            values = np.where(np.isnan(final), _column(field, info, real & np.isnan(final)), final)
+        except WrongInfo:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            _refuse(field, f"cannot be read from this vector env ({error})")
+        else:
+            if not np.isnan(values).all():
+                readings[field.key] = values
     return readings
 
 
 def _column(field: Field, info: Any, wanted: Array) -> Array:
     values = np.full(len(wanted), np.nan)
+    if info is None or not wanted.any():
+        return values
     if not isinstance(info, dict):  # one dict per env
         for env in np.flatnonzero(wanted):
             values[env] = read_info([field], info[env] or {}).get(field.key, np.nan)
     elif field.key in info:
-        given, shown = np.asarray(info[field.key]), wanted & info.get(f"_{field.key}", True)
-        if given.ndim == 0 or len(given) != len(wanted):
-            _refuse(field, info[field.key])
+        given, shown = np.asarray(info[field.key]), wanted & np.asarray(info.get(f"_{field.key}", True), dtype=bool)
+        if given.shape[:1] != wanted.shape:
+            _refuse(field, f"should have one number per env, not {info[field.key]!r:.60}{_hint(field)}")
         elif given.ndim == 1 and given.dtype.kind in "biuf" and (np.abs(given[shown]) <= LARGEST_VALUE).all():
             values[shown] = given[shown]
         else:
@@ -83,20 +91,24 @@ def _column(field: Field, info: Any, wanted: Array) -> Array:
 def _number(field: Field, value: Any) -> float | None:
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
-    if hasattr(value, "item") and np.prod(getattr(value, "shape", ())) == 1:
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         value = value.item()
-    if not isinstance(value, numbers.Real):
-        return None if value is None else _refuse(field, value)
-    if abs(float(value)) <= LARGEST_VALUE:
-        return float(value)
-    if field.setting:
-        raise BadValue(f"info[{field.key!r}] is NaN or infinite: {value}")
+    if isinstance(value, numbers.Real):
+        if abs(number := float(value)) <= LARGEST_VALUE:
+            return number
+        if field.kind == "h" and not math.isnan(number):  # as when no obstacle is in sight
+            return math.copysign(1, number)
+        if field.kind != "other":  # to drop its episode, as for other bad values, would hide the worst ones
+            _refuse(field, f"should be finite, but is {number}")
+    elif value is not None:
+        _refuse(field, f"should be one number per step, not {value!r:.60}{_hint(field)}")
     return None
 
 
-def _refuse(field: Field, value: Any) -> float | None:
+def _hint(field: Field) -> str:
+    return "" if field.kind == "other" else "; several costs are not supported"
+
+
+def _refuse(field: Field, problem: str) -> None:
     if field.setting:
-        raise WrongInfo(
-            f"{field.setting}: info[{field.key!r}] should be one number per step, not {value!r:.60}{field.hint}"
-        )
-    return None
+        raise WrongInfo(f"{field.setting}: info[{field.key!r}] {problem}")

@@ -73,6 +73,11 @@ class EnvBatch:
         self._observations = np.zeros((count, *shape), dtype)
 
     @property
+    def first(self) -> Any:
+        """The first env, under its wrappers."""
+        return self._members[0].driver.env.unwrapped
+
+    @property
     def between_episodes(self) -> bool:
         return all(member.driver.needs_reset for member in self._members)
 

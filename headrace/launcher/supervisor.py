@@ -42,7 +42,7 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
                 folder.path,
                 summary.env_steps,
             )
-            return summary
+            return summary.under(config.algo.limit)
         if config.steps <= config.replay.warmup:
             log.warning("No update will be made: all %d steps fall within replay.warmup.", config.steps)
         _supervise(config, spaces, folder, crew_lock, show_progress)

@@ -28,26 +28,35 @@ class Group(NamedTuple):
     x: Array
     values: Array
     """One row per run, over the stretch of `x` that all of them cover."""
+    cost_limit: float | None = None
 
 
-def group_runs(paths: Iterable[Path], x: str, y: str) -> list[Group]:
+def group_runs(paths: Iterable[Path], x: str, y: str, optional: bool = False) -> list[Group]:
+    """With `optional`, runs that lack `y` are left out in silence."""
     curves: dict[str, dict[int, Array]] = defaultdict(dict)  # by settings, then by seed
+    columns: dict[str, None] = {}
     for folder in _find_runs(paths):
         config = folder.config()
         settings = flatten({key: value for key, value in config.portable().items() if key not in IRRELEVANT})
         settings["schedule_steps"] = folder.manifest().schedule_steps
-        seeds = curves[json.dumps(settings, sort_keys=True)]
-        if config.seed in seeds:
-            log.warning("left out %s: another run has the same settings and seed", folder.path)
-        elif len(curve := _read(folder, AXES[x], y)):
+        seeds, (names, rows) = curves[json.dumps(settings, sort_keys=True)], read_progress(folder)
+        curve = np.array([(float(row[AXES[x]]), float(row[y])) for row in rows if row.get(y)])
+        columns |= dict.fromkeys(names)
+        if len(curve) and config.seed not in seeds:
             seeds[config.seed] = curve
-        else:
-            log.warning("left out %s: it has no %s yet", folder.path, y)
-    groups = [(json.loads(settings), list(seeds.values())) for settings, seeds in curves.items() if seeds]
-    if not groups:
+        elif not optional:
+            why = "another run has the same settings and seed" if len(curve) else f"it has no {y} yet"
+            log.warning("left out %s: %s", folder.path, why)
+    if not any(curves.values()) and not optional:
+        if columns and y not in columns:
+            raise ConfigError(f"--y: progress.csv has no {y}; {suggestion(y, columns)}")
         raise ConfigError(f"none of these runs has a value of {y} yet")
-    labels = _labels([settings for settings, _ in groups])
-    return [_aligned(label, members) for label, (_, members) in zip(labels, groups, strict=True)]
+    described = [json.loads(settings) for settings in curves]
+    return [
+        _aligned(label, list(seeds.values()))._replace(cost_limit=settings.get("algo.cost_limit"))
+        for label, settings, seeds in zip(_labels(described), described, curves.values(), strict=True)
+        if seeds
+    ]
 
 
 def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
@@ -58,13 +67,6 @@ def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
             raise ConfigError(f"{path} is not a run's folder, and holds none")
         found |= {folder.path: folder for folder in map(RunFolder, below)}
     return list(found.values())
-
-
-def _read(folder: RunFolder, x: str, y: str) -> Array:
-    columns, rows = read_progress(folder)
-    if columns and y not in columns:
-        raise ConfigError(f"--y: {folder.progress_path} has no {y}; {suggestion(y, columns)}")
-    return np.array([(float(row[x]), float(row[y])) for row in rows if row[y]])
 
 
 def _labels(groups: list[dict[str, Any]]) -> list[str]:

@@ -14,6 +14,7 @@ from headrace.evaluation import Evaluator
 from headrace.imports import describe_error
 from headrace.model import Model
 from headrace.runs.disk import replacing
+from headrace.spaces import Array
 
 DEFAULT_RATE = 30
 
@@ -27,7 +28,7 @@ def record(config: Config, model: Model, path: Path) -> Path:
     with replacing(path) as partial, ExitStack() as cleanup:
         writer = None
 
-        def add_frame() -> None:
+        def add_frame(observation: Array) -> None:
             nonlocal writer
             frame = _frame(evaluator)
             if writer is None:
@@ -39,7 +40,9 @@ def record(config: Config, model: Model, path: Path) -> Path:
             writer.send(frame)
 
         try:
-            evaluator = cleanup.enter_context(closing(Evaluator(config, model, add_frame, render_mode="rgb_array")))
+            evaluator = cleanup.enter_context(
+                closing(Evaluator(config, model, on_observation=add_frame, render_mode="rgb_array"))
+            )
         except ConfigError as error:
             raise ConfigError(f'--video: the env must take render_mode="rgb_array"; {error}') from None
         evaluator.play(1, seeds="command")

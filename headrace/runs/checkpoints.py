@@ -55,6 +55,8 @@ class Counters(BaseModel):
     eval_return: float | None = None
     eval_cost: float | None = None
     """Of these weights, on the evaluator's fixed seeds."""
+    eval_test: int | None = None
+    """A CRC of the settings that those two were measured under."""
 
 
 class _Metadata(BaseModel):

@@ -69,7 +69,7 @@ def read_status(config: Config) -> Status:
         cost_limit=config.algo.limit,
         milestones=milestones_reached(folder, config.eval.milestones),
     )
-    _show(status, last_values(folder) | (summary.scores() if summary else {}))
+    _show(status, last_values(folder) | (summary.under(config.algo.limit).scores() if summary else {}))
     if config.store or folder.store_path.exists():
         try:
             with closing(Board.open(config)) as board:

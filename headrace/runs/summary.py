@@ -1,7 +1,7 @@
 """summary.json, and the same in words."""
 
 from collections.abc import Iterator
-from typing import Annotated, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -26,6 +26,10 @@ def describe_cost(cost: float, limit: float | None, over_limit: float | None = N
     if limit is not None:
         text += f", {'within' if is_within(cost, limit) else 'OVER'} the limit of {limit:g}"
     return text if over_limit is None else f"{text} ({over_limit:.1%} of episodes are over it)"
+
+
+def describe_failures(share: float) -> str:
+    return f"The env failed in {share:.1%} of the evaluation's episodes, whose cost is unknown and is left out."
 
 
 class Best(BaseModel):
@@ -59,29 +63,38 @@ class Summary(BaseModel):
     reapplied_updates: int
     wall_seconds: float
     eval_return: float | None
-    """Of the final weights, on fresh seeds, like the next three. None if the evaluator did not answer in time."""
+    """Of the final weights, on fresh seeds, like the next four. None if the evaluator did not answer in time."""
     eval_cost: IfAny[float] = None
     eval_over_limit: IfAny[float] = None
+    eval_failed: IfAny[float] = None
     eval_info: IfAny[dict[str, float]] = None
     cost_limit: IfAny[float] = None
     within_limit: IfAny[bool] = None
     training_cost: IfAny[float] = None
+    cost_key_never_shown: IfAny[str] = None
     best: Best | None
     """On the seeds that selected it, which flatters it."""
     milestones: IfAny[list[Milestone]] = None
 
-    @computed_field(exclude_if=lambda text: text is None)  # type: ignore[prop-decorator]
+    @computed_field(exclude_if=lambda lines: not lines)  # type: ignore[prop-decorator]
     @property
-    def warning(self) -> str | None:
+    def warnings(self) -> list[str]:
+        lines = [describe_failures(self.eval_failed)] if self.eval_failed else []
+        if self.cost_key_never_shown:
+            lines.append(f"No step of training had info[{self.cost_key_never_shown!r}], so each counted as free.")
         if self.best and self.best.within_limit is False:
-            return f"No checkpoint was within the cost limit of {self.cost_limit:g}, so `best` is the safest one."
-        return None
+            lines.append(f"No checkpoint was within the cost limit of {self.cost_limit:g}, so `best` is the safest.")
+        return lines
+
+    def under(self, limit: float | None) -> Self:
+        """With its verdicts for a limit that may not be the one it was trained under."""
+        best = self.best and self.best.model_copy(update={"within_limit": is_within(self.best.eval_cost, limit)})
+        verdicts = {"cost_limit": limit, "within_limit": is_within(self.eval_cost, limit), "best": best}
+        return self if limit == self.cost_limit else self.model_copy(update=verdicts | {"eval_over_limit": None})
 
     def scores(self) -> dict[str, float]:
         """By their column in progress.csv."""
-        own = self.model_dump(
-            include={"eval_return", "eval_cost", "eval_over_limit", "training_cost"}, exclude_none=True
-        )
+        own = self.model_dump(include=SCORES, exclude_none=True)
         return own | {INFO_PREFIX + key: value for key, value in (self.eval_info or {}).items()}
 
     def lines(self) -> Iterator[str]:
@@ -96,5 +109,4 @@ class Summary(BaseModel):
         if best := self.best:
             cost = "" if best.eval_cost is None else f", at a cost of {describe_cost(best.eval_cost, self.cost_limit)}"
             yield f"Best checkpoint: {best.eval_return:.1f} at step {best.env_steps}{cost}"
-        if self.warning:
-            yield self.warning
+        yield from self.warnings

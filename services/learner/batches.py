@@ -29,6 +29,10 @@ class Batches:
             batch[name] = batch["weight"].new_full((ticket.rows,), value)
         return batch
 
+    def examine(self) -> None:
+        """Has the algorithm try the user's code on the rows in hand."""
+        list(self._model.algorithm.examine(as_tensors(self._config, self._model, self._raw)))
+
     def prioritize(self, td_errors: Tensor) -> None:
         """Takes the errors of the last batch, with one column per critic."""
         self._raw["td_error"][self._taken] = td_errors.reshape(len(td_errors), -1).abs().mean(dim=1).cpu().numpy()
@@ -37,13 +41,17 @@ class Batches:
         model, replay = self._model, self._config.replay
         beta = replay.beta + (1 - replay.beta) * progress * replay.anneal_beta
         noise_shape = len(raw["row"]), model.spaces.action.width
-        arrays = {name: raw[name] for name in (*self._config.layout(model.spaces), "next_observation", "length")}
-        for name in ("observation", "next_observation"):
-            arrays[name] = model.spaces.observations.values(raw[name])
-        arrays["weight"] = raw["relative_priority"] ** beta
+        more: Columns = {"weight": raw["relative_priority"] ** beta}
         for name in model.algorithm.noise_columns:
-            arrays[name] = self._random.standard_normal(noise_shape, dtype=np.float32)
-        block = {name: torch.from_numpy(array).to(model.weights.device) for name, array in arrays.items()}
-        if model.spaces.action.discrete:
-            block["action"] = block["action"].long()
-        return model.algorithm.prepare(block)
+            more[name] = self._random.standard_normal(noise_shape, dtype=np.float32)
+        return model.algorithm.prepare(as_tensors(self._config, model, raw, more))
+
+
+def as_tensors(config: Config, model: Model, windows: Columns, more: Columns | None = None) -> Batch:
+    arrays = {name: windows[name] for name in (*config.layout(model.spaces), "next_observation", "length")}
+    for name in ("observation", "next_observation"):
+        arrays[name] = model.spaces.observations.values(windows[name])
+    tensors = {
+        name: torch.from_numpy(array).to(model.weights.device) for name, array in (arrays | (more or {})).items()
+    }
+    return tensors | {"action": tensors["action"].long()} if model.spaces.action.discrete else tensors

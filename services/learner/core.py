@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
+from headrace.algorithms.base import Batch
 from headrace.config.schema import Config
 from headrace.metrics import Metrics
 from headrace.model import Model
-from headrace.seeds import random_stream
+from headrace.seeds import derived_seed, random_stream
 from headrace.services.learner.batches import Batches
 from headrace.services.learner.gradients import GradientEngine
 from headrace.services.learner.prefetch import Prefetcher
@@ -25,6 +26,7 @@ class Learner:
         self._config, self._model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
         self._engine = GradientEngine(model, config.learner, config.algo.batch_size, config.rows_per_learner, cores)
         self._batches: Batches | None = None
+        self._has_examined = False
         self._gradients = metrics.counter("learner_gradients", "Gradients computed")
         metrics.gauge("learner_threads", "Threads at work on a gradient").set(self._engine.threads)
 
@@ -36,8 +38,11 @@ class Learner:
             self._batches = Batches(self._config, self._model, prefetcher, random)
         with self._metrics.phase("batch"):
             batch = self._batches.take(ticket)
+        if not self._has_examined:
+            self._batches.examine()
+            self._has_examined = True
         with self._metrics.phase("gradient"):
-            reports = self._engine.compute(ticket.groups, batch)
+            reports = self._gradient(ticket, batch)
         self._gradients.inc()
 
         answer, tensors = Gradient(learner=self._index, ticket=ticket), {"gradient": self._engine.gradient}
@@ -60,3 +65,11 @@ class Learner:
         if self._batches:
             self._batches.prefetcher.settle()
         self._batches = None
+
+    def _gradient(self, ticket: Ticket, batch: Batch) -> list[dict[str, torch.Tensor]]:
+        """In `single`, the user's random draws must repeat too, so they come from one thread."""
+        if not (self._model.algorithm.draws_at_random and self._config.topology.mode == "single"):
+            return self._engine.compute(ticket.groups, batch)
+        self._engine.prepare(ticket.groups, batch)  # recording a graph draws too
+        torch.manual_seed(derived_seed(self._config.seed, "losses", self._index, ticket.version))
+        return self._engine.compute(ticket.groups, batch, alone=True)

@@ -1,5 +1,6 @@
 """The gradient of an algorithm's losses on one batch."""
 
+from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -33,11 +34,11 @@ class Differentiator:
         self._model = model
         self._batch_size = batch_size
         self._traced = traced
-        self._functions: dict[tuple[tuple[str, ...], int], tuple[TensorFunction, list[str]]] = {}
+        self._functions: dict[Hashable, tuple[TensorFunction, list[str]]] = {}
 
     def prepare(self, groups: tuple[str, ...], batch: Batch) -> tuple[TensorFunction, list[str]]:
-        """The function for these groups and this many rows, and the names of what it reports."""
-        key = groups, len(batch["weight"])
+        """The function for these groups and batches of this form, and the names of what it reports."""
+        key = groups, len(batch["weight"]), len(batch)  # a schedule may drop a column
         if key not in self._functions:
             report_names: list[str] = []
             columns = tuple(batch)
@@ -109,9 +110,13 @@ class GradientEngine:
         self.gradient = self._workers[0].gradient
         self._slices = model.slices
 
-    def compute(self, groups: tuple[str, ...], batch: Batch) -> list[dict[str, Tensor]]:
+    def prepare(self, groups: tuple[str, ...], batch: Batch) -> None:
+        """For a call to `compute` that is `alone`."""
+        self._workers[0].prepare(groups, batch)
+
+    def compute(self, groups: tuple[str, ...], batch: Batch, alone: bool = False) -> list[dict[str, Tensor]]:
         """Fills the slices of `groups` in `gradient`, and returns each thread's report, in the order of the rows."""
-        first, *others = workers = self._workers[: len(batch["weight"])]
+        first, *others = workers = self._workers[: 1 if alone else len(batch["weight"])]
         if not others:
             return [first(groups, batch)]
         pieces = [column.tensor_split(len(workers)) for column in batch.values()]

@@ -5,14 +5,15 @@ side. TorchScript is deprecated, so this is the only module that uses it; `learn
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
-from torch import Tensor
-from torch.fx import Node
+from torch import Tensor, nn
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
+CONVERSIONS = (torch.ops.aten._to_copy.default, torch.ops.aten.t.default)
 
 
 def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunction:
@@ -20,6 +21,7 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
     graph = make_fx(function)(*examples)
     for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
         node.replace_all_uses_with(node.args[0])
+    _convert_weights_once(graph)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     forward = graph.forward
@@ -33,6 +35,22 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
             return forward(*inputs)
 
     return run
+
+
+def _convert_weights_once(graph: GraphModule) -> None:
+    """A network that runs many times, as in a rollout, would cast and transpose its weights each time."""
+    firsts: dict[Hashable, Node] = {}
+    fixed: set[Node] = set()
+    for node in graph.graph.nodes:
+        if node.op == "get_attr" and isinstance(weights := getattr(graph, str(node.target)), nn.Parameter):
+            key: Hashable = id(weights)
+        elif node.target in CONVERSIONS and node.args[0] in fixed:
+            key = node.target, node.args, str(node.kwargs)
+        else:
+            continue
+        fixed.add(first := firsts.setdefault(key, node))
+        if first is not node:
+            node.replace_all_uses_with(first)
 
 
 def _takes_a_mask(node: Node) -> bool:

@@ -27,7 +27,7 @@ from headrace.wire.messages import (
 )
 
 REDRAWS = 20
-TALLY_FILES = {"episodes": 3, "costs": 5}
+TALLY_FILES = {"episodes": 3, "costs": 6}
 """How many of a `Tally`'s fields each holds, in order."""
 
 

@@ -40,6 +40,7 @@ class Dispatcher:
         self._rounds: dict[int, Round] = {}  # by ticket number
         self._numbers = count()
         self._env, self._non_finite_in_a_row, self._has_warned = config.env.id, 0, False
+        self._advice = config.algo.divergence_advice
         self._reusable: list[tuple[Tensor, tuple[str, ...]]] = []
         self._applied = metrics.counter("updates_applied", "By this process, so that a resume is no leap in the rate")
         self._staleness = metrics.histogram("staleness", "Updates since a gradient's weights", (0, 1, 2, 4, 8, 16, 32))
@@ -148,7 +149,7 @@ class Dispatcher:
         slices = self._updater.model.slices
         groups = [name for name in ticket.groups if not gradient[slices[name]].square().sum().isfinite()]
         what = f"{self._env}: the gradient of {' and '.join(groups)} was NaN or infinite"
-        advice = "lower algo.lr, or scale the observations and rewards with preprocess"
+        advice = f"lower algo.lr, or {self._advice}"
         if self._non_finite_in_a_row >= MAX_NON_FINITE_IN_A_ROW:
             raise RunFailed(f"{what}, {MAX_NON_FINITE_IN_A_ROW} times in a row; {advice}")
         if not self._has_warned:

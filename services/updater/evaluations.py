@@ -1,8 +1,10 @@
 """Snapshots waiting for the evaluator, and the best checkpoint so far."""
 
+import zlib
 from collections import deque
 from dataclasses import dataclass
 
+from headrace.config.schema import Config
 from headrace.metrics import Metrics
 from headrace.runs.checkpoints import Checkpoint, Counters
 from headrace.runs.shelf import Shelf
@@ -11,6 +13,7 @@ from headrace.store.board import Board
 from headrace.store.records import Score, Snapshot, Version
 
 MAX_WAITING = 2
+WHAT_A_SCORE_MEANS = {"env", "episodes", "max_episode_steps"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,18 @@ class Candidate:
 class Evaluations:
     """One snapshot is on offer at a time. If too many wait behind it the oldest is skipped, so never the last."""
 
-    def __init__(self, board: Board, shelf: Shelf, metrics: Metrics, cost_limit: float | None = None) -> None:
-        self._board, self._shelf, self._metrics, self._cost_limit = board, shelf, metrics, cost_limit
+    def __init__(self, board: Board, shelf: Shelf, metrics: Metrics, config: Config) -> None:
+        self._board, self._shelf, self._metrics, self._cost_limit = board, shelf, metrics, config.algo.limit
         self._queue: deque[Candidate] = deque()
-        self.best = self._standing(found.checkpoint.counters) if (found := shelf.read("best")) else None
+        self._test = zlib.crc32(config.eval.model_dump_json(include=WHAT_A_SCORE_MEANS, exclude_defaults=True).encode())
+        self.best: Best | None = None
+        self.outdated: Checkpoint | None = None
+        """The saved best, if it was scored in another way and so has to be again."""
+        if found := shelf.read("best"):
+            if found.checkpoint.counters.eval_test in (None, self._test):
+                self.best = self._standing(found.checkpoint.counters)
+            else:
+                self.outdated = found.checkpoint
 
     @property
     def on_offer(self) -> Version | None:
@@ -56,6 +67,7 @@ class Evaluations:
             self._board.publish(self._queue[0].snapshot)
         counters = scored.checkpoint.counters
         counters.eval_return, counters.eval_cost = score.means["eval_return"], score.means.get("eval_cost")
+        counters.eval_test = self._test
         rival = self._standing(counters)
         if rival and (self.best is None or rival.rank >= self.best.rank):
             self._shelf.save("best", scored.checkpoint)

@@ -3,6 +3,8 @@
 import logging
 import time
 
+from headrace.envs.costs import Costs
+from headrace.model import Model
 from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import Manifest, Row, RunFolder
 from headrace.runs.progress import milestones_reached
@@ -35,7 +37,7 @@ class Recorder:
         self._folder, self._manifest, self._metrics = RunFolder(config.out), manifest, runtime.metrics
         self._updater, self._reports, self._experience = updater, reports, experience
         self._shelf, self._counters = shelf, updater.counters
-        self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics, config.algo.limit)
+        self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics, config)
         self._journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
         for env_steps, row in manifest.unwritten_rows.items():
             if env_steps <= self._counters.recorded_steps:  # others will be made again
@@ -52,6 +54,10 @@ class Recorder:
         """The last value of each column of progress.csv."""
         if summary:
             self._show(summary.scores())
+        if not self.finished and (outdated := self.evaluations.outdated):
+            model = Model(config, updater.model.spaces)
+            model.restore(outdated.arrays)
+            self._offer(model, outdated, final=False)
 
     @property
     def next_milestone(self) -> int:
@@ -80,10 +86,7 @@ class Recorder:
             with self._metrics.phase("save"):
                 self._shelf.save_snapshot(env_steps // every * every, checkpoint())
         if final or passed(config.eval.every):
-            self._snapshots += 1
-            version = self._manifest.incarnation, self._snapshots
-            snapshot = Snapshot(version=version, weights=model.dump_acting_weights(), final=final)
-            self.evaluations.add(Candidate(snapshot, checkpoint()))
+            self._offer(model, checkpoint(), final)
 
     @property
     def finishing(self) -> bool:
@@ -120,6 +123,12 @@ class Recorder:
         """It waits for its score, also across a restart."""
         return {step for step in self._journal.waiting if step >= self._config.steps}
 
+    def _offer(self, model: Model, checkpoint: Checkpoint, final: bool) -> None:
+        self._snapshots += 1
+        version = self._manifest.incarnation, self._snapshots
+        snapshot = Snapshot(version=version, weights=model.dump_acting_weights(), final=final)
+        self.evaluations.add(Candidate(snapshot, checkpoint))
+
     def _note(self, env_steps: int, values: dict[str, float]) -> None:
         self._journal.add(env_steps, values)
         self._show(values)
@@ -141,6 +150,7 @@ class Recorder:
         self._journal.write()
         self._save()
         counters, limit = self._counters, self._config.algo.limit
+        cost, tally = Costs(self._config).field, self._experience.shards.tally
         summary = Summary(
             env_steps=counters.env_steps,
             updates=counters.updates,
@@ -149,10 +159,12 @@ class Recorder:
             eval_return=scores.get("eval_return"),
             eval_cost=scores.get("eval_cost"),
             eval_over_limit=scores.get("eval_over_limit"),
+            eval_failed=scores.get("eval_failed"),
             eval_info=info_among(scores) or None,
             cost_limit=limit,
             within_limit=is_within(scores.get("eval_cost"), limit),
             training_cost=self.latest.get("training_cost"),
+            cost_key_never_shown=cost.key if cost.setting and not tally.steps_that_show_cost else None,
             best=self.evaluations.best,
             milestones=milestones_reached(self._folder, self._config.eval.milestones),
         )

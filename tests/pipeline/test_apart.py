@@ -176,8 +176,9 @@ def watch(tmp_path):
 
 
 def test_every_panel_has_data_and_bad_messages_are_counted_on_it(monkeypatch, redis_url, watch):
-    env = {"id": "headrace.envs.slow:SlowPendulum-v0", "max_episode_steps": 10}
-    settings = {"log": {"every": 50}, "eval": {"every": 100}, "network": {"max_message_bytes": 200_000}}
+    env = {"id": "costly_envs:Tolls", "kwargs": {"seconds": 0.01}}
+    settings = {"log": {"every": 50}, "eval": {"every": 100, "info": "lap"}, "network": {"max_message_bytes": 200_000}}
+    settings["algo"] = "sac-lagrangian"
     config = small_config(env, steps=10**9, replay={"updates_per_step": 0.25}, **settings)
     with Deployment(monkeypatch, redis_url, config) as deployment, zmq.Context() as context:
         services = [deployment.start(role) for role in ROLES]

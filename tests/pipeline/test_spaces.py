@@ -16,6 +16,7 @@ from headrace.evaluation import Evaluator
 from headrace.results.onnx_file import write_onnx
 from headrace.runs.folder import RunFolder
 from headrace.spaces.space import name_of
+from headrace.tally import Results
 
 QUICK = {"gamma": 0.1, "lr": 0.005}
 ONNX_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
@@ -79,7 +80,7 @@ def test_the_loaded_and_the_exported_policy_act_as_the_evaluator_did(tmp_path, m
     monkeypatch.setattr(
         Hidden, "reset", lambda self, seed, options=None: (seeds.append(seed), reset(self, seed=seed))[1]
     )
-    assert Evaluator(config, policy.model).play(10, "final").returns.mean() == pytest.approx(
+    assert Results.of(Evaluator(config, policy.model).play(10, "final")).means()["eval_return"] == pytest.approx(
         run.summary["eval_return"], abs=1e-9
     )
     assert policy.model.weights.equal(weights), "evaluation changed the statistics"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from support import random_batch, small_config, small_model
+from support import make_constant, random_batch, small_config, small_model
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from headrace.config.algorithms import ALGORITHMS, DqnSettings
@@ -13,17 +13,16 @@ from headrace.networks import QNetwork
 from headrace.services.learner.gradients import GradientEngine, has_bfloat16
 from headrace.spaces import Spaces
 
-ENVS = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "dqn": "CartPole-v1"}
+
+def config_for(name, algo, **settings):
+    env = "CartPole-v1" if ALGORITHMS[name].discrete_actions else "Pendulum-v1"
+    model = {"model": "headrace.tasks.pendulum_model:step", "horizon": 3} if name == "mpg" else {}
+    return small_config(env, algo={"name": name} | model | algo, **settings)
 
 
 def algorithm_and_batch(name, **algo):
-    model = small_model(small_config(ENVS[name], algo={"name": name} | algo))
+    model = small_model(config_for(name, algo))
     return model.algorithm, random_batch(model, 1) | {"reward": torch.tensor([1.0]), "discount": torch.tensor([0.9])}
-
-
-def make_constant(mlp, *outputs):
-    mlp.layers[-1].weight.data.zero_()
-    mlp.layers[-1].bias.data[:] = torch.tensor(outputs)
 
 
 def make_critics_constant(critics, *values):
@@ -36,7 +35,9 @@ def test_an_algorithm_declares_the_groups_and_reports_that_it_has(name):
     algorithm, batch = algorithm_and_batch(name)
     groups = algorithm.groups()
     assert set(groups) == set(ALGORITHMS[name].group_names)
-    assert {key for group in groups.values() for key in group.loss(batch).report} == set(algorithm.reports)
+    assert {key for group in groups.values() if group.loss for key in group.loss(batch).report} == set(
+        algorithm.reports
+    )
 
 
 def test_sac_losses_on_numbers_worked_by_hand():
@@ -110,19 +111,21 @@ def plain_gradient(model, batch):
     batch = batch | {key: model.preprocessor.observations(batch[key]) for key in ("observation", "next_observation")}
     gradients = {}
     for name, group in model.groups.items():
+        if not group.loss:
+            continue
         loss = (group.loss(batch).rows * batch["weight"]).mean()
         gradients[name] = torch.cat([part.flatten() for part in torch.autograd.grad(loss, group.network.parameters())])
     return gradients
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "dqn"])
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn", "sac-lagrangian", "rac", "mpg"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.05)])
 def test_the_traced_threaded_gradient_is_the_plain_one_and_follows_the_weights(name, precision, tolerance):
     if precision == "auto" and not has_bfloat16():
         pytest.skip("this processor has no bfloat16")
-    config = small_config(
-        ENVS[name],
-        algo={"name": name, "hidden": [256, 256], "batch_size": 256},
+    config = config_for(
+        name,
+        algo={"hidden": [256, 256], "batch_size": 256},
         learner={"precision": precision, "threads": 2},
         preprocess={"observation": "normalize"},
     )
@@ -130,7 +133,7 @@ def test_the_traced_threaded_gradient_is_the_plain_one_and_follows_the_weights(n
     engine = GradientEngine(model, config.learner, 256, 256, cores=2)
     for seed in (0, 1):
         batch = random_batch(model, 256, seed)
-        engine.compute(tuple(model.groups), batch)
+        engine.compute(tuple(key for key, group in model.groups.items() if group.loss), batch)
         errors = [
             (engine.gradient[model.slices[group]] - expected).norm() / expected.norm()
             for group, expected in plain_gradient(reference, batch).items()

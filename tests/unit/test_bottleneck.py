@@ -5,7 +5,7 @@ from headrace.bottleneck import verdict
 from headrace.store.records import Control
 
 CONTROL = {"steps": 9, "sample_below": 9, "updates": 5, "trained_steps": 5, "policy": (1, 5, 0), "snapshot": None}
-CONTROL |= {"episode_return": None, "eval_return": None, "finishing": False, "finished": False}
+CONTROL |= {"latest": {}, "finishing": False, "finished": False}
 AT_WORK = {"learner": [{"gradient": 0.7}], "sampler": [{"wait:limiter": 0.9}]}
 STARVED = {"updater": [{"wait:sampler": 0.6}]}
 

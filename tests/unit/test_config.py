@@ -168,5 +168,7 @@ def test_the_reference_is_what_the_settings_say():
     assert reference["PATH"].read_text(encoding="utf-8") == reference["as_markdown"](), "run `make docs`"
     page = reference["PATH"].read_text(encoding="utf-8")
     for algo in ALGORITHMS:
-        keys = flatten(load_config("any", [("algo", algo)], probe=None).portable())
+        keys = flatten(
+            load_config("any", [("algo", algo), *[("algo.model", "a:b")] * (algo == "mpg")], probe=None).portable()
+        )
         assert [key for key in keys if f"`{key}`" not in page] == []

@@ -91,6 +91,7 @@ def test_a_kill_at_any_line_of_an_add_counts_the_chunk_once_and_shrinks_no_shard
 
     def episode(values, sequence):
         totals = {"episode_return": np.float64([sum(values)]), "episode_length": np.int64([len(values)])}
+        totals["episode_cost"] = np.zeros(1)
         return Message(AddRows(sender=1, sequence=sequence), chunk(values, ended=[len(values) - 1]) | totals)
 
     shard_of("run", 0, shards=1, preprocess={"observation": "normalize"}).add(episode([1, 2, 3, 4], 1))
@@ -98,7 +99,7 @@ def test_a_kill_at_any_line_of_an_add_counts_the_chunk_once_and_shrinks_no_shard
     for state in states_on_the_way(tmp_path / "run", lambda: shard.add(episode([5, 6], 2))):
         (restarted := reopen(state)).add(episode([5, 6], 2))
         totals = restarted.state()
-        assert (totals.env_steps, totals.size, totals.episodes, totals.return_sum) == (6, 4, 2, 21)
+        assert (totals.env_steps, totals.size, totals.tally.episodes, totals.tally.returns) == (6, 4, 2, 21)
         assert np.frombuffer(totals.moments["observation"]).tolist() == [6, 3.5, 17.5]
 
 

@@ -50,5 +50,5 @@ def test_runs_with_other_schedules_are_not_seeds_of_one_experiment():
 def test_a_label_stays_text(tmp_path):
     run_with("a", [(10, 1, 0)])
     (group,) = group_runs([Path("runs")], "steps", "eval_return")
-    draw([group._replace(label=r"_$\nosuch$")], "steps", "eval_return", tmp_path / "plot.svg")
+    draw({"eval_return": [group._replace(label=r"_$\nosuch$")]}, "steps", tmp_path / "plot.svg")
     assert r"_$\nosuch$ (1 seed)" in (tmp_path / "plot.svg").read_text()

@@ -30,24 +30,35 @@ def candidate(step, final=False):
     )
 
 
-def score_next(board, evaluations, mean_return=0.0):
+def score_next(board, evaluations, mean_return=0.0, **more):
     assert evaluations.collect() is None
     snapshot = board.read(Snapshot).version
-    board.publish(Score(snapshot=snapshot, mean_return=mean_return, mean_length=1, fresh_return=None))
+    board.publish(Score(snapshot=snapshot, means={"eval_return": mean_return} | more))
     return evaluations.collect()[0]
 
 
 def test_the_best_checkpoint_is_the_snapshot_that_was_scored_and_survives_a_restart(board, tmp_path):
     for step, mean_return in ((1, -5), (2, -1), (3, -3)):
-        evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"))
+        evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"), small_config())
         evaluations.add(candidate(step))
         evaluations.add(candidate(100))
         score_next(board, evaluations, mean_return)
-    assert Shelf(RunFolder(tmp_path)).read("best").checkpoint.counters == Counters(trained_steps=2, eval_return=-1)
+    best = Shelf(RunFolder(tmp_path)).read("best").checkpoint.counters
+    assert (best.trained_steps, best.eval_return) == (2, -1)
+
+
+def test_the_best_is_the_highest_return_within_the_limit_or_else_the_safest(board, tmp_path):
+    config, chosen = small_config(algo={"name": "fac", "cost_limit": 5}), []
+    for step, (mean_return, cost) in enumerate([(9, 8), (1, 6), (9, 7), (0, 1), (3, 5), (9, 5.1), (2, 0)]):
+        evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"), config)
+        evaluations.add(candidate(step))
+        score_next(board, evaluations, mean_return, eval_cost=cost)
+        chosen.append((evaluations.best.env_steps, evaluations.best.within_limit))
+    assert chosen == [(0, False), (1, False), (1, False), (3, True), (4, True), (4, True), (4, True)]
 
 
 def test_an_evaluator_that_falls_behind_skips_snapshots_but_never_the_last(board, tmp_path):
-    evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"))
+    evaluations = Evaluations(board, Shelf(RunFolder(tmp_path)), Metrics("updater"), small_config())
     for step in range(1, 10):
         evaluations.add(candidate(step))
     scored = [score_next(board, evaluations)]

@@ -171,7 +171,7 @@ def test_an_action_that_is_not_finite_never_reaches_the_env_or_replay(caplog):
 
 def test_evaluation_plays_another_episode_in_a_failed_ones_place():
     config = faulty("raise")
-    assert Evaluator(config, sampler_for(config).model).play(4, "any").returns.tolist() == [3, 3, 3, 3]
+    assert Evaluator(config, sampler_for(config).model).play(4, "any") == [{"eval_return": 3, "eval_length": 3}] * 4
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_actions_reach_the_envs_bounds_and_never_pass_them():
 @pytest.mark.parametrize(("cap", "length"), [(None, DEFAULT_CAP), (25, 25)])
 def test_evaluation_ends_an_episode_that_the_env_never_would(cap, length):
     config = small_config("tiny_envs:Endless-v0", eval={"max_episode_steps": cap})
-    assert Evaluator(config, sampler_for(config).model).play(1, "any").lengths.tolist() == [length]
+    assert Evaluator(config, sampler_for(config).model).play_one("any", 0)["eval_length"] == length
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "tiny_envs:Lottery-v0"])
@@ -214,6 +214,8 @@ def test_evaluation_repeats_on_its_seeds_and_leaves_other_streams_alone(env):
     config = small_config(env)
     evaluator = Evaluator(config, sampler_for(config).model)
     np.random.seed(5)
-    first, again, other = (evaluator.play(3, seeds).returns.tolist() for seeds in ("a", "a", "b"))
+    first, again, other = (
+        [episode["eval_return"] for episode in evaluator.play(3, seeds)] for seeds in ("a", "a", "b")
+    )
     assert first == again and len({*first, *other}) == 6
     assert np.random.random() == np.random.RandomState(5).random()

@@ -52,7 +52,7 @@ def test_services_that_start_together_get_different_indices(connect):
 
 def test_a_new_updater_forgets_the_totals_of_shards_that_are_not_running(connect):
     board = connect()
-    state = ShardState(shards=2, env_steps=5, size=5, episodes=0, return_sum=0, length_sum=0, moments={})
+    state = ShardState(shards=2, env_steps=5, size=5, tally=(), moments={})
     for shard in (0, 1):
         board.publish(state, shard)
     board.announce(presence_of("replay"), 0)

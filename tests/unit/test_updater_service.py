@@ -28,7 +28,7 @@ class ZeroLearner:
 def running(config, env_steps, local=True):
     with closing(Runtime(config, "updater", Pulse(600))) as runtime:
         service = UpdaterService(runtime, lambda model: {0: ZeroLearner(model).compute} if local else {})
-        totals = {"episodes": 0, "return_sum": 0, "length_sum": 0, "moments": {}}
+        totals = {"tally": (), "moments": {}}
         runtime.board.publish(ShardState(env_steps=env_steps, size=env_steps, **totals))
         yield runtime, service
 

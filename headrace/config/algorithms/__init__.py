@@ -4,6 +4,9 @@ from typing import get_type_hints
 
 from headrace.config.algorithms.base import AlgoSettings as AlgoSettings
 from headrace.config.algorithms.constrained import FacSettings, RacSettings, SacLagrangianSettings, SacShapedSettings
+from headrace.config.algorithms.exploration import EpsilonSettings as EpsilonSettings
+from headrace.config.algorithms.exploration import NoiseSettings as NoiseSettings
+from headrace.config.algorithms.mpg import MpgSettings
 from headrace.config.algorithms.standard import DdpgSettings as DdpgSettings
 from headrace.config.algorithms.standard import DqnSettings as DqnSettings
 from headrace.config.algorithms.standard import SacSettings as SacSettings
@@ -21,6 +24,7 @@ ALGORITHMS: dict[str, type[AlgoSettings]] = {
     "fac": FacSettings,
     "rac": RacSettings,
     "sac-shaped": SacShapedSettings,
+    "mpg": MpgSettings,
 }
 
 

@@ -29,6 +29,7 @@ class AlgoSettings(Section):
     group_names: ClassVar[tuple[str, ...]]
     group_defaults: ClassVar[dict[str, GroupSettings]] = {}
     """For groups whose rate or clip does not follow the algorithm's."""
+    divergence_advice: ClassVar[str] = "scale the observations and rewards with preprocess"
     cost_column: ClassVar[CostColumn] = None
     """What it reads from the env's `info`, and stores with each step."""
 
@@ -76,17 +77,17 @@ class AlgoSettings(Section):
         """On the mean of an episode's total cost."""
         return getattr(self, "cost_limit", None)
 
+    def check_spaces(self, spaces: Spaces) -> None:
+        """Refuses what else it cannot take, beyond the wrong kind of action."""
+
     def extra_columns(self, spaces: Spaces) -> Layout:
         """What it stores of a step, beyond what every algorithm does."""
         return {self.cost_column: ("float32", ())} if self.cost_column else {}
 
     def of_group(self, name: str) -> GroupSettings:
         """With nothing left out, but for a `clip` or a `weight_decay` that it has none of."""
-        layers = (
-            GroupSettings(lr=self.lr, lr_schedule=self.lr_schedule, clip=self.clip),
-            self.group_defaults.get(name),
-            self.groups.get(name),
-        )
+        shared = GroupSettings(lr=self.lr, lr_schedule=self.lr_schedule, clip=self.clip)
+        layers = shared, self.group_defaults.get(name), self.groups.get(name)
         return GroupSettings(**{key: value for layer in layers for key, value in layer or () if value is not None})
 
     @model_validator(mode="after")

@@ -51,8 +51,10 @@ class CostCriticSettings(SacSettings):
     damping: NonNegative = 0.2
     """How much a rise in Qc adds to the penalty at once: see [safe-rl.md](safe-rl.md#damping)."""
     noise_floor: Share = 0.2
-    """Over the schedule, the noise in samplers' actions fades to this share. The limit is for the greedy policy, but is
-    measured on training episodes."""
+    """The noise in samplers' actions fades to this share. The limit is for the greedy policy, but is measured on
+    training episodes."""
+    noise_fade: Positive = 0.4
+    """The share of the schedule in which it would fade to nothing."""
     critic_period: PositiveCount = 1
     """The critics train on every this many updates. It or `policy_period` is 1."""
     policy_period: PositiveCount = 2
@@ -83,9 +85,6 @@ class SacLagrangianSettings(CostCriticSettings):
 
 
 class PerStateSettings(CostCriticSettings):
-    group_defaults = CostCriticSettings.group_defaults | {"multiplier": GroupSettings(lr=1e-4, clip=3)}
-
-    damping: NonNegative = 1.0
     multiplier_period: PositiveCount = 12
     """The multiplier's network trains on every this many updates."""
 
@@ -93,8 +92,10 @@ class PerStateSettings(CostCriticSettings):
 class FacSettings(PerStateSettings):
     implementation = "headrace.algorithms.constrained:Fac"
     group_names = (*SacSettings.group_names, "cost_critic", "multiplier", "controller")
+    group_defaults = CostCriticSettings.group_defaults | {"multiplier": GroupSettings(lr=2.5e-5, clip=3)}
 
     name: str = "fac"
+    damping: NonNegative = 2.0
     cost_gamma: Annotated[Share, Field(lt=1)] = 0.9
     controller: GentleControllerSettings = GentleControllerSettings()
 
@@ -102,9 +103,11 @@ class FacSettings(PerStateSettings):
 class RacSettings(PerStateSettings):
     implementation = "headrace.algorithms.constrained:Rac"
     group_names = (*SacSettings.group_names, "cost_critic", "multiplier")
+    group_defaults = CostCriticSettings.group_defaults | {"multiplier": GroupSettings(lr=1e-4, clip=3)}
     cost_column = "h"
 
     name: str = "rac"
+    damping: NonNegative = 1.0
     min_multiplier: Positive = 1.0
     max_multiplier: Positive = 100.0
     noise_floor: Share = 1.0

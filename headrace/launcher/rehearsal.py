@@ -1,0 +1,55 @@
+"""For `check`: what steps with uniform actions show of the env's costs and `info`, and of the user's model."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from headrace.config.schema import Config
+from headrace.envs.costs import Costs
+from headrace.envs.info import Field
+from headrace.envs.stepping import EnvBatch, Step
+from headrace.model import Model
+from headrace.spaces import Array
+
+MOST_STEPS, MOST_SECONDS = 1000, 2.0
+
+
+class Rehearsal(NamedTuple):
+    lines: list[str]
+    warnings: list[str]
+
+
+def rehearse(config: Config) -> Rehearsal:
+    costs = Costs(config)
+    fields = [costs.field, *(Field(key, "eval.info") for key in config.eval.info)]
+    with closing(EnvBatch(config.env, 1, fields=fields)) as envs:
+        observations, actions, steps = zip(*_play(envs), strict=True)
+    shown, lines = {key for step in steps for key in step.info}, []
+    warnings = [
+        f"{field.setting}: no step of {len(steps)} had info[{field.key!r}]"
+        + "; train refuses that after warm-up, unless env.cost_key names the key"
+        * (field is costs.field and costs.must_be_seen)
+        for field in fields
+        if field.setting and field.key not in shown
+    ]
+    if costs.field.key in shown:
+        paid = sum(float(np.sum(costs.of(step).get("paid", 0))) for step in steps) / len(steps)
+        lines.append(f"Cost: from info[{costs.field.key!r}]. Uniform actions pay {paid:.3g} per step.")
+    columns = {"observation": observations, "action": actions, "reward": [step.reward[:, None] for step in steps]}
+    columns["next_observation"] = [step.next_observation for step in steps]
+    windows = {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns.items()}
+    return Rehearsal([*lines, *Model(config, envs.spaces).algorithm.examine(windows)], warnings)
+
+
+def _play(envs: EnvBatch) -> Iterator[tuple[Array, Array, Step]]:
+    random, deadline, count = np.random.default_rng(0), time.monotonic() + MOST_SECONDS, 0
+    while not count or (count < MOST_STEPS and time.monotonic() < deadline):
+        observation = envs.observe(lambda: int(random.integers(2**31)))
+        action = envs.spaces.action.uniform(1, random)
+        if (step := envs.step(action)).real[0]:
+            count += 1
+            yield observation, action, step
