@@ -16,6 +16,7 @@ DropReason = Literal[
     "duplicate",
     "bad_message",
     "env_fault",
+    "queue_overflow",
 ]
 
 disable_created_metrics()
@@ -65,8 +66,8 @@ class Metrics:
     def waiting_for(self, whom: str) -> Stopwatch:
         return self._waits.get(whom) or self._waits.setdefault(whom, Stopwatch())
 
-    def drop(self, reason: DropReason) -> None:
-        self._drops.labels(reason).inc()
+    def drop(self, reason: DropReason, count: int = 1) -> None:
+        self._drops.labels(reason).inc(count)
 
     def seconds(self) -> dict[str, float]:
         """So far, in each phase and in each `wait:<whom>`."""

@@ -33,7 +33,7 @@ class Model(nn.Module):
     def __init__(self, config: Config, spaces: Spaces, device: torch.device = CPU) -> None:
         super().__init__()
         self.spaces = spaces
-        self.preprocessor = Preprocessor(config.preprocess, spaces.observations)
+        self.preprocessor = Preprocessor(config.preprocess, spaces.observations, not config.algo.takes_indices)
         with torch.random.fork_rng(devices=[]), preserving_global_generators():
             seed_global_generators(derived_seed(config.seed, "weights"))  # for a user's own networks
             torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
@@ -87,9 +87,16 @@ class Model(nn.Module):
     def load_acting_weights(self, weights: bytes) -> None:
         self.acting_weights.numpy()[:] = np.frombuffer(weights, dtype=np.float32)
 
-    def act(self, observations: Array, random: np.random.Generator | None = None) -> Array:
-        """Actions for a batch of stored observations: greedy, or sampled with `random`."""
+    def act(self, observations: Array) -> Array:
+        """Greedy actions for a batch of stored observations."""
         with torch.inference_mode():
-            inputs = self.preprocessor.observations(torch.from_numpy(self.spaces.observations.values(observations)))
-            actions = self.algorithm.greedy(inputs) if random is None else self.algorithm.sample(inputs, random)
-            return actions.numpy()
+            return self.algorithm.greedy(self._inputs(observations)).numpy()
+
+    def behave(self, observations: Array, random: np.random.Generator) -> Columns:
+        """The `action` while training, and what else the algorithm stores of its choice."""
+        with torch.inference_mode():
+            choice = self.algorithm.behave(self._inputs(observations), random)
+            return {name: values.numpy() for name, values in choice.items()}
+
+    def _inputs(self, observations: Array) -> torch.Tensor:
+        return self.preprocessor.observations(torch.from_numpy(self.spaces.observations.values(observations)))

@@ -15,11 +15,11 @@ EPSILON = 1e-8
 class Preprocessor(nn.Module):
     """Its statistics are untrained parameters, so they travel and are saved with the weights."""
 
-    def __init__(self, settings: PreprocessSettings, observations: Observations) -> None:
+    def __init__(self, settings: PreprocessSettings, observations: Observations, one_hot: bool = True) -> None:
         super().__init__()
         self.settings = settings
         self._numbers, self._pixels, classes = observations.numbers, observations.pixels, observations.classes
-        self._indices = len(classes)
+        self._indices = len(classes) if one_hot else 0
         scale = torch.ones(self._numbers) * torch.tensor(settings.observation_scale)
         self.observation_mean = nn.Parameter(torch.zeros(self._numbers), requires_grad=False)
         self.observation_scale = nn.Parameter(scale, requires_grad=False)
@@ -32,13 +32,13 @@ class Preprocessor(nn.Module):
         """From one column per value to scaled numbers, then one-hot classes, then pixels from 0 to 1."""
         if not self._indices and not self._pixels:
             return self._scaled(values.float())
-        numbers, indices, pixels = values.float().split([self._numbers, self._indices, self._pixels], dim=1)
+        numbers, indices, pixels = values.float().split([self._numbers, self._indices, self._pixels], dim=-1)
         parts = [self._scaled(numbers)] if self._numbers else []
         if self._indices:  # not `one_hot`, whose check of the values cannot be traced
-            parts.append((indices.index_select(1, self.index_of_input) == self.class_of_input).float())
+            parts.append((indices.index_select(-1, self.index_of_input) == self.class_of_input).float())
         if self._pixels:
             parts.append(pixels / 255)
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
     def rewards(self, raw: Tensor) -> Tensor:
         match self.settings.reward:

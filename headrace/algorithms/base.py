@@ -40,6 +40,8 @@ class Group:
     period: int = 1
     target: nn.Module | None = None
     target_period: int = 1
+    rule: Callable[[Tensor, float], None] | None = None
+    """Moves the parameters in Adam's place, given the flat gradient and the rate."""
 
 
 class Algorithm(nn.Module, ABC):
@@ -70,6 +72,10 @@ class Algorithm(nn.Module, ABC):
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
         """The action while training, before exploration is added."""
         return self.greedy(observation)
+
+    def behave(self, observation: Tensor, random: np.random.Generator) -> Batch:
+        """That `action`, with those of the settings' `extra_columns` that say how it was chosen."""
+        return {"action": self.sample(observation, random)}
 
     def examine(self, windows: Batch) -> Iterable[str]:
         """Tries what the user has supplied on raw steps, and raises ConfigError if it cannot work.

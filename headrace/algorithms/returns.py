@@ -1,7 +1,7 @@
 """What the steps of a window add up to."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def n_step_return(rewards: Tensor, length: Tensor, terminated: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
@@ -18,3 +18,13 @@ def even_value(total: float, length: float, terminating: float, gamma: float) ->
     """The value at the start of episodes that pay `total` evenly. Those not `terminating` are bootstrapped through."""
     tail = gamma**length
     return total / length / (1 - gamma) * (1 - tail) / (1 - (1 - terminating) * tail)
+
+
+def backward_sum(terms: Tensor, factors: Tensor) -> Tensor:
+    """xₜ = termₜ + factorₜ·xₜ₊₁ along each row, with 0 after its end. Each pass doubles the steps that it spans."""
+    span = 1
+    while span < terms.shape[1]:
+        terms = terms + factors * nn.functional.pad(terms[:, span:], (0, span))
+        factors = factors * nn.functional.pad(factors[:, span:], (0, span))
+        span *= 2
+    return terms

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from headrace.config.algorithms import ALGORITHMS, default_algorithm
+from headrace.config.algorithms import ALGORITHMS, default_algorithm, settings_class
 from headrace.config.files import parse_yaml, read_yaml
 from headrace.config.schema import RUNS, Config, EnvSettings, RecoverySettings
 from headrace.config.section import as_recipe
@@ -61,9 +62,15 @@ def load_config(
     if not isinstance(algo, dict):
         raise ConfigError("algo: should be a name or a section of keys")
     timeout = validate(RecoverySettings, settings.get("recovery"), "recovery").timeout
-    spaces = (probe or _probe_here)(env, timeout) if probe or "name" not in algo else None
+
+    @cache
+    def probe_env() -> Spaces:
+        return (probe or _probe_here)(env, timeout)
+
+    spaces = probe_env() if probe or "name" not in algo else None
     if spaces:
         algo.setdefault("name", default_algorithm(spaces.action.discrete))
+    _add_usual(settings, probe_env)
     config = validate(Config, settings | {"out": settings.get("out") or "."})
     if spaces:
         check_spaces(config, spaces)
@@ -76,8 +83,8 @@ def load_config(
 
 def check_spaces(config: Config, spaces: Spaces) -> None:
     discrete = spaces.action.discrete
-    if config.algo.discrete_actions != discrete:
-        suitable = ", ".join(name for name, settings in ALGORITHMS.items() if settings.discrete_actions == discrete)
+    if config.algo.discrete_actions not in (None, discrete):
+        suitable = ", ".join(name for name, settings in ALGORITHMS.items() if settings.discrete_actions in (None, discrete))
         kind = "discrete" if discrete else "continuous"
         raise ConfigError(
             f"algo: {config.algo.name} does not suit the {kind} actions of {config.env.id}; use {suitable}"
@@ -88,6 +95,25 @@ def check_spaces(config: Config, spaces: Spaces) -> None:
         raise ConfigError("preprocess.observation: must be none, as Discrete values and images have a fixed scale")
     if (scales := len(config.preprocess.observation_scale)) not in (1, numbers):
         raise ConfigError(f"preprocess.observation_scale: has {scales} values, but an observation has {numbers}")
+
+
+def _add_usual(settings: dict[str, Any], probe_env: Callable[[], Spaces]) -> None:
+    """The algorithm's own defaults, under what the user has set. The env is built only if they depend on it."""
+    try:
+        kind = settings_class(str(settings["algo"]["name"]))
+    except ValueError:  # validation will name it
+        return
+
+    def unset(discrete: bool) -> dict[str, Any]:
+        given = {key: settings.get(key.partition(".")[0]) or {} for key in kind.usual(discrete)}
+        return {
+            key: kind.usual(discrete)[key]
+            for key, section in given.items()
+            if isinstance(section, dict) and key.partition(".")[2] not in section
+        }
+
+    for key, value in unset(unset(True) == unset(False) or probe_env().action.discrete).items():
+        _assign(settings, key.split("."), value)
 
 
 def _complete_eval_env(settings: dict[str, Any], env: EnvSettings) -> None:

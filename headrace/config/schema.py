@@ -342,6 +342,9 @@ class Config(Section):
         replay, topology, groups = self.replay, self.topology, self.algo.group_names
         for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
+        for key in ("updates_per_step", "prioritized") if self.algo.learns_from_queue else ():
+            if getattr(replay, key) != ReplaySettings.model_fields[key].default:
+                raise ValueError(f"replay.{key}: has no effect, as {self.algo.name} uses each fresh sequence once")
         if replay.priority == "cost" and not (replay.prioritized and "cost_critic" in groups):
             raise ValueError("replay.priority: cost needs replay.prioritized, and an algorithm with a cost critic")
         if self.algo.limit is not None and self.eval.max_episode_steps:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def replay_bytes(config: Config, spaces: Spaces, rows: int) -> int:
-    links = 4 + 4 * (spaces.observation.frames > 1)
+    links = 4 + 4 * (spaces.observation.frames > 1) + 8 * config.algo.learns_from_queue
     return rows * (row_bytes(config.stored_layout(spaces)) + links + 4 * config.replay.prioritized)
 
 

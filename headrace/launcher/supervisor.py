@@ -43,7 +43,7 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
                 summary.env_steps,
             )
             return summary.under(config.algo.limit)
-        if config.steps <= config.replay.warmup:
+        if config.steps <= config.replay.warmup and not config.algo.learns_from_queue:
             log.warning("No update will be made: all %d steps fall within replay.warmup.", config.steps)
         _supervise(config, spaces, folder, crew_lock, show_progress)
         summary = folder.summary()

@@ -49,6 +49,9 @@ class Counters(BaseModel):
     replay_size: int = 0
     updates: int = 0
     reapplied_updates: int = 0
+    fresh_batches: int = 0
+    replays_owed: int = 0
+    """Of an algorithm that follows each fresh batch with replayed ones."""
     updates_since_due: dict[str, int] = Field(default_factory=dict)
     """By group."""
     pace: Pace | None = None

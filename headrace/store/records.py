@@ -79,6 +79,8 @@ class ShardState(BaseModel):
     """Of how many it is one. A shard that has not yet heard of a change may lack rows that it will take over."""
     env_steps: int
     size: int
+    queued: int = 0
+    """Sequences that wait to be used once."""
     tally: Tally
     moments: dict[str, bytes]
 

@@ -1,7 +1,7 @@
 """Every message that crosses a socket. Each request has one reply.
 
 sampler → replay    AddRows → Added
-learner → replay    SampleRows → Sampled
+learner → replay    SampleRows or SampleSequences → Sampled
 learner → updater   Gradient → Ticket
 """
 
@@ -41,8 +41,16 @@ class SampleRows(BaseModel):
     seed: Id
 
 
+class SampleSequences(BaseModel):
+    kind: Literal["sample_sequences"] = "sample_sequences"
+    rows: Id
+    fresh: bool
+    """From the queue, which may hold fewer. Otherwise each starts at a random row."""
+    seed: Id
+
+
 class Sampled(BaseModel):
-    """Arrays: one n-step window per row."""
+    """Arrays: one n-step window, or one padded sequence, per row."""
 
     kind: Literal["sampled"] = "sampled"
     mass: Annotated[FiniteFloat, Field(ge=0)]
@@ -63,6 +71,8 @@ class Ticket(BaseModel):
     progress: Annotated[float, Field(ge=0, le=1)]
     """How far along the schedules are, from 0 to 1."""
     report: bool
+    fresh: bool = False
+    """The rows are sequences from the queue."""
 
 
 class Gradient(BaseModel):
@@ -71,6 +81,8 @@ class Gradient(BaseModel):
     kind: Literal["gradient"] = "gradient"
     learner: Id
     ticket: Ticket | None = None
+    steps: Id | None = None
+    """In its sequences, if its rows are those. With 0 it found none, and its gradient means nothing."""
     report: dict[str, float] = Field(default_factory=dict)
 
 
@@ -81,7 +93,7 @@ class Refused(BaseModel):
     reason: str
 
 
-Body = Refused | AddRows | Added | SampleRows | Sampled | Ticket | Gradient
+Body = Refused | AddRows | Added | SampleRows | SampleSequences | Sampled | Ticket | Gradient
 BodyT = TypeVar("BodyT", bound=Body)
 
 
@@ -134,3 +146,9 @@ def window_layout(stored: Layout, n_step: int) -> Layout:
         "row": ("int64", ()),
         "priority": ("float32", ()),
     }
+
+
+def sequence_layout(stored: Layout, steps: int) -> Layout:
+    """Past its `length` a sequence repeats its last step. `terminated` and `next_observation` are that step's."""
+    ending: Layout = {"terminated": ("bool", ()), "length": ("int32", ()), "next_observation": stored["observation"]}
+    return {name: (dtype, (steps, *shape)) for name, (dtype, shape) in stored.items()} | ending

@@ -18,16 +18,13 @@ class Batches:
         self._taken = slice(0, 0)
         self._size = 0
 
-    def take(self, ticket: Ticket) -> Batch:
+    def take(self, ticket: Ticket) -> tuple[Batch, None]:
         if self._taken.stop + ticket.rows > self._size:
             self._raw = self.prefetcher.next_block()
             self._block = self._prepare(self._raw, ticket.progress)
             self._taken, self._size = slice(0, 0), len(self._raw["row"])
         self._taken = taken = slice(self._taken.stop, self._taken.stop + ticket.rows)
-        batch = {name: column[taken] for name, column in self._block.items()}
-        for name, value in self._model.algorithm.schedules(ticket.version, ticket.progress).items():
-            batch[name] = batch["weight"].new_full((ticket.rows,), value)
-        return batch
+        return {name: column[taken] for name, column in self._block.items()}, None
 
     def examine(self) -> None:
         """Has the algorithm try the user's code on the rows in hand."""

@@ -38,7 +38,7 @@ class Differentiator:
 
     def prepare(self, groups: tuple[str, ...], batch: Batch) -> tuple[TensorFunction, list[str]]:
         """The function for these groups and batches of this form, and the names of what it reports."""
-        key = groups, len(batch["weight"]), len(batch)  # a schedule may drop a column
+        key = groups, batch["reward"].shape, len(batch)  # a schedule may drop a column
         if key not in self._functions:
             report_names: list[str] = []
             columns = tuple(batch)

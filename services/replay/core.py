@@ -6,6 +6,7 @@ import numpy as np
 
 from headrace.config.schema import Config
 from headrace.moments import Moments
+from headrace.services.replay import queue
 from headrace.services.replay.ledger import StoredRows
 from headrace.services.replay.ring import Ring
 from headrace.services.replay.selectors import Prioritized, Uniform
@@ -22,6 +23,8 @@ from headrace.wire.messages import (
     Message,
     Sampled,
     SampleRows,
+    SampleSequences,
+    sequence_layout,
     chunk_layout,
     window_layout,
 )
@@ -33,6 +36,7 @@ TALLY_FILES = {"episodes": 3, "costs": 6}
 
 def open_ring(folder: Path, config: Config, spaces: Spaces, capacity: int) -> Ring:
     layout, frames = config.stored_layout(spaces), spaces.observation.frames
+    layout |= queue.LAYOUT if config.algo.learns_from_queue else {}
     return Ring(folder, layout, capacity) if frames == 1 else StackedRing(folder, layout, capacity, frames)
 
 
@@ -46,6 +50,8 @@ class Shard:
         self._selector = (
             Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
         )
+        self._sequence_length = config.algo.n_step
+        self.queue = queue.Queue(self.ring, folder, config.algo.n_step) if config.algo.learns_from_queue else None
         self._numbers = spaces.observations.numbers // spaces.observation.frames
         sizes = TALLY_FILES.copy()
         if preprocess.observation == "normalize":
@@ -66,11 +72,16 @@ class Shard:
         if self.ring.ledger.has(request.sender, request.sequence):
             return False
         self._stage(self._sum_up(chunk, episodes), count)
-        self.ring.append(chunk, request.sender, request.sequence)
+        marks = {} if self.queue is None else self.queue.mark(chunk, request.sender)
+        self.ring.append(chunk | marks, request.sender, request.sequence)
+        if self.queue is not None:
+            self.queue.admit(count)
         self._selector.admit(count)
         return True
 
     def sample(self, message: Message) -> Message:
+        if isinstance(message.body, SampleSequences):
+            return self._sample_sequences(message.body)
         request, feedback = message.body_as(SampleRows), message.columns(TD_ERRORS)
         if request.rows * row_bytes(window_layout(self._layout, request.n_step)) > self._max_bytes:
             raise BadMessage(f"{request.rows} rows would not fit network.max_message_bytes")
@@ -83,6 +94,8 @@ class Shard:
         """Takes the rows of another run's shard, to learn from."""
         self.ring.copy_in(stored)
         self._selector.copy_in(stored)
+        if self.queue is not None:
+            self.queue.skip_all()
 
     def absorb(self, stored: StoredRows) -> None:
         """Takes the place of one of this run's shards."""
@@ -103,9 +116,21 @@ class Shard:
             shards=self._shards,
             env_steps=steps,
             size=self.ring.size,
+            queued=len(self.queue or ()),
             tally=tally,
             moments={name: packed.tobytes() for name, packed in totals.items() if packed[0]},
         )
+
+    def _sample_sequences(self, request: SampleSequences) -> Message:
+        if self.queue is None or request.rows * row_bytes(self._layout) > self._max_bytes:
+            raise BadMessage(f"this run has no use for {request.rows} sequences")
+        if request.fresh:
+            sequences = self.ring.sequences(*self.queue.take(request.rows))
+        else:
+            rows, _ = self._draw(request.rows if self.ring.size else 0, np.random.default_rng(request.seed))
+            sequences = self.ring.sequences(rows, self._sequence_length)
+        columns = {name: sequences[name] for name in sequence_layout(self._layout, 1)}
+        return Message(Sampled(mass=self.ring.size, least_priority=1), columns)
 
     def _sum_up(self, chunk: Columns, episodes: Columns) -> Columns:
         tally, first = np.array(Tally.of(chunk, episodes)), TALLY_FILES["episodes"]
@@ -128,7 +153,7 @@ class Shard:
         """The few rows whose earlier frames have been overwritten are drawn again."""
         rows, priorities = self._selector.draw(count, random)
         for _ in range(REDRAWS):
-            if not isinstance(self.ring, StackedRing) or not (broken := ~self.ring.is_whole(rows)).any():
+            if not (broken := ~self.ring.is_whole(rows)).any():
                 break
             rows[broken], priorities[broken] = self._selector.draw(int(broken.sum()), random)
         return rows, priorities

@@ -82,6 +82,24 @@ class Ring:
         """Up to `n_step` steps from each row on, stopping at an episode's end or at the env's newest step."""
         return self._walk(rows, n_step)[0]
 
+    def sequences(self, rows: Array, most_steps: Array | int) -> Columns:
+        """From each row on, as in `sequence_layout`. They stop where windows do."""
+        steps, length = [rows], np.ones(len(rows), dtype=np.int32)
+        while (goes_on := ((link := self._link[steps[-1] % self.capacity]) > 0) & (length < most_steps)).any():
+            steps.append(steps[-1] + link * goes_on)
+            length += goes_on
+        flat = self.windows(np.stack(steps, axis=1).ravel(), 1)
+        columns = {name: column.reshape(len(rows), len(steps), *column.shape[1:]) for name, column in flat.items()}
+        ending = {name: columns[name][:, -1] for name in ("terminated", "next_observation")}
+        return columns | ending | {"reward": columns["reward"][:, :, 0], "length": length}
+
+    def column(self, name: str, rows: Array) -> Array:
+        return self._columns[name][rows % self.capacity]
+
+    def is_whole(self, rows: Array) -> Array:
+        """Whether all that each row needs is still here."""
+        return rows >= self.ledger.oldest
+
     def _walk(self, rows: Array, n_step: int) -> tuple[Columns, Array]:
         """The windows, and the last row of each."""
         last = rows % self.capacity

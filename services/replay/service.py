@@ -6,7 +6,7 @@ from headrace.errors import ConfigError, InUse
 from headrace.runs.folder import RunFolder
 from headrace.runtime import Runtime
 from headrace.services.replay.rebuilding import open_shard
-from headrace.wire.messages import Added, AddRows, Message
+from headrace.wire.messages import Added, AddRows, Message, SampleSequences
 from headrace.wire.server import POLL_MILLISECONDS, Server
 
 
@@ -38,7 +38,9 @@ class ReplayService:
         if not isinstance(request.body, AddRows):
             with metrics.phase("sample"):
                 reply = self._shard.sample(request)
-            self._sampled.inc(len(reply.arrays["row"]))
+            self._sampled.inc(len(reply.arrays["length"]))
+            if isinstance(request.body, SampleSequences) and request.body.fresh:
+                self._publish()  # before the reply, so that the updater never counts on what has been taken
             return reply
         with metrics.phase("add"):
             if self._shard.add(request):
@@ -52,6 +54,9 @@ class ReplayService:
         self._server.reply(client, self.handle(request))
 
     def _publish(self) -> None:
+        if (queue := self._shard.queue) is not None and queue.dropped_steps:
+            self._runtime.metrics.drop("queue_overflow", queue.dropped_steps)
+            queue.dropped_steps = 0
         self._runtime.board.publish(self._shard.state(), self._index)
 
     def _lock_shard(self, folder: RunFolder, index: int | None) -> int:

@@ -32,7 +32,7 @@ class StackedRing(Ring):
         back[back > np.arange(len(back))] = 0
 
     def is_whole(self, rows: Array) -> Array:
-        return self._history(rows)[1]
+        return super().is_whole(rows) & self._history(rows)[1]
 
     def windows(self, rows: Array, n_step: int) -> Columns:
         window, last = self._walk(rows, n_step)

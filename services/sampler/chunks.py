@@ -26,7 +26,7 @@ class ChunkBuilder:
         self._length = np.zeros(envs, dtype=np.int64)
         self._steps: list[Columns] = []
 
-    def add(self, observation: Array, action: Array, step: Step) -> None:
+    def add(self, observation: Array, choice: Columns, step: Step) -> None:
         reward = step.reward * step.real
         self._return = self._return + reward
         self._discounted_return = self._gamma * self._discounted_return + reward
@@ -36,7 +36,8 @@ class ChunkBuilder:
         self._steps.append(
             {"reward": step.reward, "terminated": step.terminated, "ended": step.ended, "real": step.real}
             | (costs or self._free)
-            | {"observation": self._newest_frame(observation), "first": self._length == 1, "action": action}
+            | {"observation": self._newest_frame(observation), "first": self._length == 1}
+            | choice
             | {"next_observation": self._newest_frame(step.next_observation), "env": self._env, "shard": self._shard}
             | {"episode_return": self._return, "episode_length": self._length, "episode_cost": self._cost}
             | {"discounted_return": self._discounted_return}

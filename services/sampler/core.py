@@ -12,7 +12,7 @@ from headrace.model import Model
 from headrace.seeds import derived_seed, random_stream
 from headrace.services.sampler.chunks import ChunkBuilder
 from headrace.services.sampler.exploration import make_exploration
-from headrace.spaces import Array
+from headrace.spaces import Array, Columns
 
 
 def make_envs(config: Config, on_fault: Callable[[], object] = lambda: None) -> EnvBatch:
@@ -31,7 +31,8 @@ class Sampler:
         index, rounds = who[0], episodes // envs.count
         first_shard = index + (rounds + topology.samplers - 1 - index % topology.samplers) // topology.samplers
         self.chunks = ChunkBuilder(config, spaces, envs.count, first_shard)
-        self._envs, self._warmup, self._metrics = envs, config.replay.warmup, metrics
+        self._envs, self._metrics = envs, metrics
+        self._warmup = 0 if config.algo.learns_from_queue else config.replay.warmup
         self._seed, self._who, self._schedule_steps = config.seed, who, schedule_steps
         self._random = np.random.default_rng(0)
         self.exploration = make_exploration(
@@ -46,17 +47,19 @@ class Sampler:
         with self._metrics.phase("env"):
             observations = self._envs.observe(lambda: derived_seed(self._seed, "envs", *self._who, env_steps))
         with self._metrics.phase("act"):
-            actions = self._act(observations, env_steps)
+            choice = self._choose(observations, env_steps)
         with self._metrics.phase("env"):
-            step = self._envs.step(actions)
-        self.chunks.add(observations, actions, step)
+            step = self._envs.step(choice["action"])
+        self.chunks.add(observations, choice, step)
         self.exploration.restart(step.ended | ~step.real)
 
-    def _act(self, observations: Array, env_steps: int) -> Array:
-        spaces = self._envs.spaces
+    def _choose(self, observations: Array, env_steps: int) -> Columns:
+        spaces, choice = self._envs.spaces, {}
         if env_steps < self._warmup:
             actions = spaces.action.uniform(len(observations), self._random)
         else:
             self.model.algorithm.progress = min(1.0, env_steps / self._schedule_steps)
-            actions = self.exploration.perturb(self.model.act(observations, self._random), env_steps)
-        return actions.astype(spaces.layout["action"][0], copy=False)  # before the env runs it, so both agree
+            choice = self.model.behave(observations, self._random)
+            actions = self.exploration.perturb(choice["action"], env_steps)
+        # Before the env runs it, so that both agree.
+        return choice | {"action": actions.astype(spaces.layout["action"][0], copy=False)}

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from headrace.config.algorithms.exploration import EpsilonSettings, NoiseSettings
+from headrace.config.algorithms.exploration import EpsilonSettings, ExplorationSettings, NoExplorationSettings, NoiseSettings
 from headrace.spaces import Array, Space
 
 
@@ -77,10 +77,12 @@ class EpsilonGreedy:
 
 
 def make_exploration(
-    settings: NoiseSettings | EpsilonSettings, space: Space, envs: int, schedule_steps: int, random: np.random.Generator
+    settings: ExplorationSettings, space: Space, envs: int, schedule_steps: int, random: np.random.Generator
 ) -> Exploration:
     if isinstance(settings, EpsilonSettings):
         return EpsilonGreedy(settings, random, space, schedule_steps)
+    if isinstance(settings, NoExplorationSettings):
+        return GaussianNoise(NoiseSettings(kind="none"), random)
     if settings.kind == "ou":
         return OrnsteinUhlenbeckNoise(settings, random, (envs, space.width))
     return GaussianNoise(settings, random)

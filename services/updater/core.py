@@ -9,6 +9,7 @@ from headrace.config.schema import Config
 from headrace.model import Model
 from headrace.moments import Moments
 from headrace.runs.checkpoints import Checkpoint, Counters, section
+from headrace.services.updater.intake import Intake
 from headrace.services.updater.limiter import Limiter, pace_for
 from headrace.services.updater.optimizer import GroupOptimizer
 from headrace.spaces import Columns
@@ -20,7 +21,8 @@ class Updater:
         self.model = model
         self.counters = saved.counters if saved else Counters()
         self.counters.pace = pace_for(config.replay, self.counters)
-        self.limiter = Limiter(self.counters.pace, config.replay.slack)
+        self.intake = Intake(config, self.counters) if config.algo.learns_from_queue else None
+        self.limiter = self.intake or Limiter(self.counters.pace, config.replay.slack)
         optimizers = self._all_optimizers = {name: GroupOptimizer(model, name, config.algo) for name in model.groups}
         self.optimizers = {name: optimizers[name] for name, group in model.groups.items() if group.loss}
         self.gradient_norms: dict[str, float] = {}

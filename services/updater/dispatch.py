@@ -24,6 +24,9 @@ class Round:
 
     groups: tuple[str, ...]
     awaited: int
+    fresh: bool = False
+    steps: int = 0
+    """In the sequences that have come back, if its rows are those."""
     gradient: Tensor | None = None
     report: dict[str, float] = field(default_factory=dict)
 
@@ -51,6 +54,11 @@ class Dispatcher:
         return set(self._tickets)
 
     @property
+    def under_way(self) -> list[bool]:
+        """Of each open round, whether it is fresh."""
+        return [update.fresh for update in self._rounds.values()]
+
+    @property
     def has_idle_learner(self) -> bool:
         return bool(self._idle)
 
@@ -66,7 +74,9 @@ class Dispatcher:
             # More rounds at once than the staleness bound allows would only be dropped.
             if len(self._tickets) > (self._topology.max_staleness if alone else 0):
                 break
-            assigned |= self._open_round(self._idle[:1] if alone else sorted(self._idle)[: self._batch_size])
+            if (fresh := self._updater.intake.start_update() if self._updater.intake else False) is None:
+                break
+            assigned |= self._open_round(self._idle[:1] if alone else sorted(self._idle)[: self._batch_size], fresh)
         return assigned
 
     def receive(self, answer: Gradient, tensors: dict[str, Tensor]) -> None:
@@ -78,7 +88,7 @@ class Dispatcher:
             and (answer.ticket.incarnation, answer.ticket.number) == (ticket.incarnation, ticket.number)
         ):
             del self._tickets[answer.learner]
-            self._add_share(ticket, answer.report, tensors)
+            self._add_share(ticket, answer, tensors)
         else:
             if answer.ticket and answer.ticket.incarnation != self._incarnation:
                 self._metrics.drop("old_incarnation")
@@ -99,10 +109,10 @@ class Dispatcher:
         with self._metrics.phase("apply"):
             self._updater.reapply(*self._reusable.pop())
 
-    def _open_round(self, learners: list[int]) -> dict[int, Ticket]:
+    def _open_round(self, learners: list[int], fresh: bool) -> dict[int, Ticket]:
         updater, number = self._updater, next(self._numbers)
         groups = updater.groups_due([under_way.groups for under_way in self._rounds.values()])
-        self._rounds[number] = Round(groups, awaited=len(learners))
+        self._rounds[number] = Round(groups, awaited=len(learners), fresh=fresh)
         report = self.reports.wants_report(groups)
         for position, learner in enumerate(learners):
             self._idle.remove(learner)
@@ -114,22 +124,29 @@ class Dispatcher:
                 rows=(self._batch_size + position) // len(learners),
                 progress=updater.progress,
                 report=report,
+                fresh=fresh,
             )
         return {learner: self._tickets[learner] for learner in learners}
 
-    def _add_share(self, ticket: Ticket, report: dict[str, float], tensors: dict[str, Tensor]) -> None:
+    def _add_share(self, ticket: Ticket, answer: Gradient, tensors: dict[str, Tensor]) -> None:
         if (update := self._rounds.get(ticket.number)) is None:
             self._metrics.drop("round_abandoned")
             return
-        # Each share is already divided by the whole batch's size.
-        update.gradient = tensors["gradient"] if update.gradient is None else update.gradient.add_(tensors["gradient"])
-        for name, mean in report.items():
+        if answer.steps != 0:  # each share is already divided by the whole batch's size
+            share, update.steps = tensors["gradient"], update.steps + (answer.steps or 0)
+            update.gradient = share if update.gradient is None else update.gradient.add_(share)
+        for name, mean in answer.report.items():
             update.report[name] = update.report.get(name, 0.0) + mean * ticket.rows / self._batch_size
         update.awaited -= 1
-        if not update.awaited:
-            del self._rounds[ticket.number]
-            if self._apply(ticket, update.gradient) and ticket.report:
-                self.reports.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
+        if update.awaited:
+            return
+        del self._rounds[ticket.number]
+        if update.gradient is None:
+            return
+        if update.steps:  # from a mean over sequences to one over their steps
+            update.gradient.mul_(self._batch_size / update.steps)
+        if self._apply(ticket, update.gradient) and ticket.report:
+            self.reports.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
 
     def _apply(self, ticket: Ticket, gradient: Tensor) -> bool:
         staleness = self._updater.counters.updates - ticket.version

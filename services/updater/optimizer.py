@@ -22,7 +22,8 @@ class GroupOptimizer:
         self._tau, self._target_period = algo.tau, group.target_period
         self._weights = model.weights[self.slice]
         self._target = model.weights[model.target_slices[name]] if group.target else None
-        self._mean, self._variance = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
+        self._rule = group.rule
+        self._mean, self._variance = (self._weights.new_zeros(0 if group.rule else len(self._weights)) for _ in range(2))
         self._steps = self._weights.new_zeros(())
         self._state = {
             f"optimizer/{name}/{key}": tensor
@@ -33,6 +34,8 @@ class GroupOptimizer:
         return self._lr * (1 - progress * (1 - self._lr_floor))
 
     def step(self, gradient: Tensor, norm: float, progress: float) -> None:
+        if self._rule:
+            return self._rule(gradient, self.lr(progress))
         if self._clip and norm > self._clip:
             gradient.mul_(self._clip / norm)
         self._steps.add_(1)

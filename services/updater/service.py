@@ -114,7 +114,7 @@ class UpdaterService:
         trained = min(updater.trained_steps, stop_at)
         if milestone <= trained < steps:
             self._recorder.record(trained)
-        elif flushed and trained == counters.env_steps:
+        elif flushed and trained == counters.env_steps and not (updater.intake and updater.intake.owed):
             self._dispatcher.abandon_rounds()
             self._recorder.begin_finishing()
         elif counters.updates < (allowed := updater.limiter.updates_allowed(min(counters.env_steps, stop_at))):
@@ -127,7 +127,10 @@ class UpdaterService:
         counters, deadline = self._updater.counters, time.monotonic() + BURST_SECONDS
         burst_end = min(allowed, counters.updates + self._burst)
         while counters.updates < burst_end and time.monotonic() < deadline:
+            before = counters.updates
             self._learners.work(allowed)
+            if self._updater.intake and counters.updates == before and not self._dispatcher.under_way:
+                break  # the queue had less than it seemed
 
     def _count_experience(self) -> bool:
         experience, counters = self._experience, self._updater.counters
@@ -142,6 +145,8 @@ class UpdaterService:
         if self._manifest.shards != len(shards):
             self._manifest.shards = len(shards)
             self._folder.write_manifest(self._manifest)
+        if self._updater.intake:
+            self._updater.intake.note(sum(shard.queued for shard in shards), self._dispatcher.under_way)
         counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 

@@ -11,6 +11,8 @@ from headrace.config.algorithms.standard import DdpgSettings as DdpgSettings
 from headrace.config.algorithms.standard import DqnSettings as DqnSettings
 from headrace.config.algorithms.standard import SacSettings as SacSettings
 from headrace.config.algorithms.standard import Td3Settings as Td3Settings
+from headrace.config.algorithms.sequential import A3cSettings, AcerSettings
+from headrace.config.algorithms.tabular import QLearningSettings
 from headrace.config.section import suggestion
 from headrace.errors import ConfigError
 from headrace.imports import import_object
@@ -25,13 +27,16 @@ ALGORITHMS: dict[str, type[AlgoSettings]] = {
     "rac": RacSettings,
     "sac-shaped": SacShapedSettings,
     "mpg": MpgSettings,
+    "acer": AcerSettings,
+    "a3c": A3cSettings,
+    "q-learning": QLearningSettings,
 }
 
 
 def settings_class(name: str) -> type[AlgoSettings]:
     """That of a user's own algorithm is the one that its constructor's `settings` is annotated with."""
-    if name in ALGORITHMS:
-        return ALGORITHMS[name]
+    if name.lower() in ALGORITHMS:
+        return ALGORITHMS[name.lower()]
     if ":" not in name:
         raise ValueError(f"unknown algorithm {name}; {suggestion(name, ALGORITHMS)}")
     try:

@@ -1,14 +1,16 @@
 """The settings that all algorithms have, and what services without torch need to know of one."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from headrace.config.algorithms.exploration import EpsilonSettings, NoiseSettings
+from headrace.config.algorithms.exploration import ExplorationSettings
 from headrace.config.section import AnyPlugin, NonNegative, Positive, PositiveCount, Section, Share, suggestion
 from headrace.spaces import Layout, Spaces
 
 Schedule = Literal["constant", "linear"]
+Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"]
+Hidden = Annotated[list[PositiveCount], Field(max_length=64)]
 CostColumn = Literal["cost", "h"] | None
 
 
@@ -25,10 +27,15 @@ class AlgoSettings(Section):
     """`algo: sac` is short for its `name`; see [algorithms.md](algorithms.md)."""
 
     implementation: ClassVar[str]
-    discrete_actions: ClassVar[bool]
+    discrete_actions: ClassVar[bool | None]
+    """None if it takes both kinds."""
     group_names: ClassVar[tuple[str, ...]]
     group_defaults: ClassVar[dict[str, GroupSettings]] = {}
     """For groups whose rate or clip does not follow the algorithm's."""
+    learns_from_queue: ClassVar[bool] = False
+    """Its batches are sequences, each of which is used once while it is fresh."""
+    takes_indices: ClassVar[bool] = False
+    """It gets each class of an observation as one number, and not one-hot."""
     divergence_advice: ClassVar[str] = "scale the observations and rewards with preprocess"
     cost_column: ClassVar[CostColumn] = None
     """What it reads from the env's `info`, and stores with each step."""
@@ -36,9 +43,9 @@ class AlgoSettings(Section):
     name: str
     """Or the import path of [your own](own-env.md#your-own-algorithm). By default `sac` or `dqn`, to suit the
     actions."""
-    hidden: Annotated[list[PositiveCount], Field(max_length=64)] = [256, 256]
+    hidden: Hidden = [256, 256]
     """Widths of the hidden layers."""
-    activation: Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"] = "relu"
+    activation: Activation = "relu"
     """After each hidden layer."""
     layer_norm: bool = False
     """LayerNorm before each activation."""
@@ -65,7 +72,7 @@ class AlgoSettings(Section):
     groups: dict[str, GroupSettings] = {}
     """`lr`, `lr_schedule`, `clip` and AdamW's `weight_decay` for one parameter group, as in
     `{critic: {lr: 3e-3}}`."""
-    exploration: NoiseSettings | EpsilonSettings
+    exploration: ExplorationSettings
 
     @property
     def import_path(self) -> str:
@@ -76,6 +83,11 @@ class AlgoSettings(Section):
     def limit(self) -> float | None:
         """On the mean of an episode's total cost."""
         return getattr(self, "cost_limit", None)
+
+    @classmethod
+    def usual(cls, discrete: bool) -> dict[str, Any]:
+        """Defaults of its own for keys of any section, for this kind of action."""
+        return {}
 
     def check_spaces(self, spaces: Spaces) -> None:
         """Refuses what else it cannot take, beyond the wrong kind of action."""

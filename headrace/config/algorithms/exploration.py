@@ -26,6 +26,10 @@ class OptionalNoiseSettings(NoiseSettings):
     kind: Literal["gaussian", "ou", "none"] = "none"
 
 
+class NoExplorationSettings(Section):
+    """For a policy that is learned from the probabilities of its own actions."""
+
+
 class EpsilonSettings(Section):
     """The chance of a uniform action, which falls from `start` to `floor` over `fraction` of the schedule."""
 
@@ -35,3 +39,6 @@ class EpsilonSettings(Section):
     """What ε falls to, linearly."""
     fraction: Share = 0.2
     """The share of `schedule_steps` that it takes to."""
+
+
+ExplorationSettings = NoiseSettings | EpsilonSettings | NoExplorationSettings

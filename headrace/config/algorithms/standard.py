@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from headrace.config.algorithms.base import AlgoSettings, Schedule
+from headrace.config.algorithms.base import AlgoSettings, Hidden, Schedule
 from headrace.config.algorithms.exploration import EpsilonSettings, NoiseSettings, OptionalNoiseSettings
 from headrace.config.section import NonNegative, Number, Positive, PositiveCount, Share
 
@@ -59,7 +59,7 @@ class DqnSettings(AlgoSettings):
 
     name: str = "dqn"
     exploration: EpsilonSettings = EpsilonSettings()
-    hidden: Annotated[list[PositiveCount], Field(max_length=64)] = [128, 128]
+    hidden: Hidden = [128, 128]
     batch_size: PositiveCount = 64
     n_step: Annotated[PositiveCount, Field(le=1000)] = 3
     lr_schedule: Schedule = "linear"

@@ -1,0 +1,80 @@
+"""Batches of sequences, fresh from the shards' queues or replayed. None is fetched ahead: it would only grow stale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.algorithms.base import Batch
+from headrace.config.schema import Config
+from headrace.model import Model
+from headrace.services.learner.batches import as_tensors
+from headrace.spaces import Array, Columns
+from headrace.wire.links import Link
+from headrace.wire.messages import BadMessage, Message, Sampled, SampleSequences, Ticket, sequence_layout
+
+ONE_SIZE = 32
+"""Longer sequences are padded to a power of two, since each size of batch has its own recorded graph."""
+
+
+class Sequences:
+    def __init__(self, config: Config, model: Model, shards: Sequence[Link], random: np.random.Generator) -> None:
+        self._config, self._model, self._shards, self._random = config, model, shards, random
+        self._layout = config.layout(model.spaces)
+        self._sizes = np.ones(len(shards))
+
+    def take(self, ticket: Ticket) -> tuple[Batch | None, int]:
+        """With its number of steps. If the queues hold too few, the missing sequences have the weight 0."""
+        parts = self._fresh(ticket.rows) if ticket.fresh else self._replayed(ticket.rows)
+        if not (parts := [part for part in parts if len(part["length"])]):
+            return None, 0
+        longest, most = max(part["reward"].shape[1] for part in parts), self._config.algo.n_step
+        steps = max(longest, min(most, max(ONE_SIZE, 1 << (longest - 1).bit_length())))
+        raw = {name: np.concatenate([self._padded(name, part, steps) for part in parts]) for name in parts[0]}
+        count, total = len(raw["length"]), int(raw["length"].sum())
+        if count < ticket.rows:
+            raw = {name: column[np.arange(ticket.rows) % count] for name, column in raw.items()}
+        weight = (np.arange(ticket.rows) < count).astype(np.float32)
+        more = {"weight": weight} | ({"fresh": weight} if ticket.fresh else {})
+        flat = raw | {"observation": raw["observation"].reshape(-1, *raw["observation"].shape[2:])}
+        windows = as_tensors(self._config, self._model, flat, more)
+        windows["observation"] = windows["observation"].unflatten(0, (ticket.rows, steps))
+        return self._model.algorithm.prepare(windows), total
+
+    def _fresh(self, rows: int) -> list[Columns]:
+        """From the shards in turn, so that none's queue is left to grow old."""
+        parts = []
+        for index in self._random.permutation(len(self._shards)).tolist():
+            if rows:
+                self._ask(index, rows, fresh=True)
+                parts.append(self._receive(index))
+                rows -= len(parts[-1]["length"])
+        return parts
+
+    def _replayed(self, rows: int) -> list[Columns]:
+        if len(self._shards) > 1:
+            self._ask_all(np.zeros(len(self._shards), dtype=int))  # to learn their sizes
+        sizes = self._sizes if self._sizes.any() else np.ones(len(self._shards))
+        return self._ask_all(self._random.multinomial(rows, sizes / sizes.sum()))
+
+    def _ask_all(self, counts: Array) -> list[Columns]:
+        for index, count in enumerate(counts.tolist()):
+            self._ask(index, count, fresh=False)
+        return [self._receive(index) for index in range(len(counts))]
+
+    def _ask(self, shard: int, rows: int, fresh: bool) -> None:
+        self._shards[shard].send(Message(SampleSequences(rows=rows, fresh=fresh, seed=int(self._random.integers(2**63)))))
+
+    def _receive(self, shard: int) -> Columns:
+        self._sizes[shard], columns = self._shards[shard].receive(self._read)
+        return columns
+
+    def _read(self, reply: Message) -> tuple[float, Columns]:
+        if (rewards := reply.arrays.get("reward")) is None or rewards.ndim != 2:
+            raise BadMessage("reward is missing")
+        return reply.body_as(Sampled).mass, reply.columns(sequence_layout(self._layout, rewards.shape[1]))
+
+    def _padded(self, name: str, part: Columns, steps: int) -> Array:
+        column = part[name]
+        if name not in self._layout or name == "terminated" or column.shape[1] == steps:
+            return column
+        return column[:, np.minimum(np.arange(steps), column.shape[1] - 1)]
