@@ -43,7 +43,7 @@ def import_object(path: str, key: str) -> Any:
     """`module:Name`, or `module.Name`."""
     module, _, name = path.rpartition(":" if ":" in path else ".")
     if name == "py":
-        raise ConfigError(f"{key}: name the class in {path}, as in {module}:MyClass")
+        raise ConfigError(f"{key}: name the class or function in {path}, as in {module}:MyName")
     if not module:
         raise ConfigError(f"{key}: {path} should be an import path, as in my_module:{path}")
     import_module(module, key)

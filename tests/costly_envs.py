@@ -93,10 +93,22 @@ def faulty(observation, action, fault):
         "detached": lambda: (following.detach(), reward),
         "stepped": lambda: (following, reward.sign()),
         "deaf": lambda: slide(observation, action.detach()),
+        "forgetful": lambda: slide(observation.detach(), action),
+        "unstable": lambda: (following * 1e4, reward),
         "nan": lambda: (following.log(), reward),
         "steep": lambda: (following, reward + (0 * reward).abs().sqrt()),
         "raises": lambda: following[:, 5],
     }[fault]()
+
+
+def unrecordable(observation, action, way):
+    following, reward = slide(observation, action)
+    if way == "table":
+        return following * torch.tensor(np.interp(following.detach().numpy(), [0, 100], [1, 0.5])), reward
+    if way == "mask":
+        reward[following[:, 0] > 0] *= 2
+        return following, reward
+    return (following if following.sum() > 0 else following / 2), reward
 
 
 gym.register("Slider-v0", Slider, max_episode_steps=10)

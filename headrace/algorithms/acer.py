@@ -22,7 +22,7 @@ def retrace(batch: Batch, q: Tensor, value: Tensor, final: Tensor, ratio: Tensor
 
 
 def policy_slope(policy: Tensor, ratio: Tensor, action: Tensor, taken: Tensor, others: Tensor, cut: float) -> Tensor:
-    """g = ∂objective/∂π. The advantage of the action `taken` counts up to the `cut`, and those of Q make up the rest."""
+    """g = ∂objective/∂π. The advantage of the action `taken` counts up to the `cut`, and Q makes up the rest."""
     is_taken = action.unsqueeze(-1) == torch.arange(policy.shape[-1], device=policy.device)
     return is_taken * ratio.clamp(max=cut) * taken.unsqueeze(-1) / policy + (1 - cut / ratio).relu() * others
 

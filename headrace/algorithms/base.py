@@ -18,6 +18,9 @@ Batch = dict[str, Tensor]
 """Preprocessed rows: `observation`, `action`, the n-step `reward`, `next_observation` and the `discount` that
 applies to its value (0 after a termination), an importance `weight`, and the algorithm's noise and schedules."""
 
+WARNING = "Warning: "
+"""Starts a line of `examine` that is one."""
+
 
 class Loss(NamedTuple):
     rows: Tensor
@@ -54,8 +57,6 @@ class Algorithm(nn.Module, ABC):
 
     preprocessor: Preprocessor
     """Set once it is built. A batch's observations have passed through it."""
-    draws_at_random = False
-    """Whether a loss runs code of the user's that draws from torch's global generator."""
     progress = 0.0
     """How far along the schedules are, from 0 to 1, for `sample`. A loss gets such values from `schedules`."""
 
@@ -95,6 +96,14 @@ class Algorithm(nn.Module, ABC):
     def schedules(self, updates: int, progress: float) -> dict[str, float]:
         """Values that follow the run's counters. Each is a column of the batch, so a recorded loss sees it change."""
         return {}
+
+    def can_be_recorded(self, batch: Batch) -> bool:
+        """False where a loss runs code of the user's whose recording would not hold for other batches."""
+        return True
+
+    def draws_at_random(self, batch: Batch) -> bool:
+        """Whether it runs code of the user's that draws from torch's global generator."""
+        return False
 
     def adapt(self, recent: Tally, total: Tally, updates: range) -> bool:
         """The updater's chance to move fixed groups by what training episodes have shown.

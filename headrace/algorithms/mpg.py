@@ -11,6 +11,7 @@ from torch import Tensor
 
 from headrace.algorithms.base import Batch, Loss
 from headrace.algorithms.plant import Plant
+from headrace.algorithms.plant_checks import examine_plant
 from headrace.algorithms.td3 import Td3
 from headrace.config.algorithms.mpg import MpgSettings
 from headrace.spaces import Spaces
@@ -46,8 +47,13 @@ class Mpg(Td3):
 
     def examine(self, windows: Batch) -> Iterator[str]:
         if self.settings.model:
-            yield from self.plant.compare(windows)
-            self.draws_at_random = self.plant.is_random
+            yield from examine_plant(self.plant, windows, self.settings.horizon)
+
+    def can_be_recorded(self, batch: Batch) -> bool:
+        return "model_weight" not in batch or self.plant.can_be_recorded
+
+    def draws_at_random(self, batch: Batch) -> bool:
+        return "model_weight" in batch and self.plant.is_random
 
     def prepare(self, windows: Batch) -> Batch:
         return super().prepare(windows) | {"raw_observation": windows["observation"].float()}

@@ -68,10 +68,11 @@ def evaluate(
     if (cost := means.get("eval_cost")) is not None:
         result["costs"] = [episode.get("eval_cost", 0.0) for episode in played]
         lines.append(f"Cost: {describe_cost(cost, limit, means.get('eval_over_limit'))}")
-    if "eval_failed" in means:
-        lines.append(describe_failures(means["eval_failed"]))
+    warnings = [describe_failures(means["eval_failed"])] if "eval_failed" in means else []
+    warnings += summary.doubts() if (summary := folder.summary()) else []
+    lines += warnings
     if limit is not None:
-        result |= {"cost_limit": limit, "within_limit": is_within(cost, limit)}
+        result |= {"cost_limit": limit, "within_limit": is_within(cost, limit), "warnings": warnings}
     lines += [f"Mean {key}: {value:.4g}" for key, value in info_among(means).items()]
     if video:
         paths = (folder.path / "videos" / f"step-{policy.env_steps}-{number}.mp4" for number in count(1))
@@ -94,3 +95,9 @@ def export(
     policy, path = api.load(run, checkpoint), out or folder.path / "policy.onnx"
     write_onnx(policy, folder.config(), path)
     typer.echo(f"Saved the {policy.checkpoint} policy, of step {policy.env_steps}, in {path}")
+    if (limit := folder.config().algo.limit) is not None:
+        summary = folder.summary()
+        scored = [summary.best, summary] if summary else []
+        cost = next((each.eval_cost for each in scored if each and each.env_steps == policy.env_steps), None)
+        verdict = "not measured yet; run headrace eval" if cost is None else describe_cost(cost, limit)
+        typer.echo("\n".join([f"Its cost: {verdict}", *(summary.doubts() if summary else [])]))

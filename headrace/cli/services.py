@@ -40,11 +40,12 @@ def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
     counts = f"step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
     typer.echo(f"{state.name} {state.state}: {counts}{score}")
     if state.eval_cost is not None:
+        cost = describe_cost(state.eval_cost, state.cost_limit, state.eval_over_limit)
         paid = "" if state.training_cost is None else f"; {state.training_cost:.6g} paid in training"
         multiplier = "" if state.multiplier is None else f"; multiplier {state.multiplier:.3g}"
-        typer.echo(f"Cost: {describe_cost(state.eval_cost, state.cost_limit, state.eval_over_limit)}{paid}{multiplier}")
-    for milestone in state.milestones or ():
-        typer.echo(milestone)
+        typer.echo(f"Last cost: {cost}{paid}{multiplier}")
+    for line in (*state.warnings, *(state.milestones or ())):
+        typer.echo(line)
     if state.bottleneck:
         typer.echo(f"Bottleneck: {state.bottleneck}")
     for service in state.services:

@@ -84,7 +84,9 @@ def load_config(
 def check_spaces(config: Config, spaces: Spaces) -> None:
     discrete = spaces.action.discrete
     if config.algo.discrete_actions not in (None, discrete):
-        suitable = ", ".join(name for name, settings in ALGORITHMS.items() if settings.discrete_actions in (None, discrete))
+        suitable = ", ".join(
+            name for name, settings in ALGORITHMS.items() if settings.discrete_actions in (None, discrete)
+        )
         kind = "discrete" if discrete else "continuous"
         raise ConfigError(
             f"algo: {config.algo.name} does not suit the {kind} actions of {config.env.id}; use {suitable}"

@@ -38,6 +38,7 @@ USUAL_NAMES = {
 }
 """What other libraries call our keys."""
 MISPLACED = {"learning_rate": "algo.lr", "max_episode_steps": "env.max_episode_steps", "gamma": "algo.gamma"}
+MISPLACED |= {"cost_limit": "algo.cost_limit"}
 
 
 def as_list(value: Any) -> Any:

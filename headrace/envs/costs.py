@@ -56,5 +56,5 @@ class Costs:
         key = self.field.key
         return ConfigError(
             f"{section}.cost_key: {self._config.algo.name} needs a cost, but the env has shown no info[{key!r}] "
-            f"{when}; name the key that it uses, which may be {key} if that appears only on violations"
+            f"{when}; set it to the key that the env uses, or to {key} itself if that appears only on rare violations"
         )

@@ -37,6 +37,8 @@ class Driver(Protocol):
     count: int
     needs_reset: bool
     time_limit: int | None
+    info: dict[str, Any]
+    """Of the last step."""
 
     def reset(self, seed: int) -> Array: ...
 
@@ -70,6 +72,7 @@ class SingleDriver:
 
     def step(self, actions: Array) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(actions[0])
+        self.info = info
         stored, reward = self._stored(observation), float(reward)
         _check_reward(abs(reward))
         self.needs_reset = bool(terminated or truncated)
@@ -102,6 +105,7 @@ class NativeDriver:
 
     def step(self, actions: Array) -> Outcome:
         observations, reward, terminated, truncated, info = self.env.step(actions)
+        self.info = info
         following = current = self._stored(observations, self.count)
         real, ended = self._real, np.logical_or(terminated, truncated)
         reward, terminated = np.array(reward, dtype=np.float64), np.array(terminated, dtype=bool)

@@ -39,6 +39,7 @@ class Examination(BaseModel):
     summary: str = ""
     steps_per_second: float = 0.0
     findings: list[Finding] = []
+    info_keys: list[str] = []
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Evidence:
     largest_reward: float = 0.0
     endings: list[tuple[int, bool]] = field(default_factory=list)
     """Each episode's length, and whether it terminated."""
+    info_keys: set[str] = field(default_factory=set)
     error: Exception | None = None
 
 
@@ -76,7 +78,13 @@ def examine(settings: EnvSettings, thorough: bool, on_made: Callable[[Spaces], o
             )
     summary = f"{evidence.steps} steps and {len(evidence.endings)} whole episodes with random actions"
     speed = evidence.steps / max(evidence.seconds, 1e-9)
-    return Examination(spaces=driver.spaces, summary=summary, steps_per_second=speed, findings=findings)
+    return Examination(
+        spaces=driver.spaces,
+        summary=summary,
+        steps_per_second=speed,
+        findings=findings,
+        info_keys=sorted(evidence.info_keys),
+    )
 
 
 def _play(driver: Driver, seed: int) -> Iterator[tuple[Array, Any]]:
@@ -105,6 +113,7 @@ def gather(driver: Driver, most_steps: int, most_seconds: float) -> Evidence:
             )
             if outcome and np.all(outcome.real):
                 evidence.steps, length = evidence.steps + 1, length + 1
+                evidence.info_keys.update(map(str, driver.info))
                 evidence.largest_reward = max(evidence.largest_reward, float(np.abs(outcome.reward).max()))
                 if np.all(outcome.ended):
                     evidence.endings.append((length, bool(np.all(outcome.terminated))))

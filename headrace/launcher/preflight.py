@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Sequence
 
 from headrace.config.schema import Config, EnvSettings, ReplaySettings
+from headrace.config.section import suggestion
+from headrace.envs.costs import Costs
 from headrace.envs.examination import Finding
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
@@ -37,7 +39,12 @@ class Preflight:
         """`others` are for further seeds, whose replays need the disk too."""
         of_env = self.examination.findings
         uncured = [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
-        return uncured + self._of_eval_env(config) + _room([config, *others], self.examination.spaces)
+        return (
+            uncured
+            + self._of_keys(config)
+            + self._of_eval_env(config)
+            + _room([config, *others], self.examination.spaces)
+        )
 
     def clear(self, config: Config, *others: Config) -> None:
         """For training."""
@@ -47,6 +54,17 @@ class Preflight:
                 raise ConfigError(finding.text)
         for finding in findings:
             log.warning("Warning: %s", finding.text)
+
+    def _of_keys(self, config: Config) -> list[Finding]:
+        """A key may be absent from a few steps for good reason, so it is doubted only where another is like it."""
+        shown, cost = self.examination.info_keys, Costs(config).field
+        wanted = dict.fromkeys(config.eval.info, "eval.info") | ({cost.key: "env.cost_key"} if cost.setting else {})
+        findings = []
+        for key in wanted.keys() - shown:
+            usual = "did you mean cost?" if key == cost.key and "cost" in shown else "?"
+            if (hint := suggestion(key, shown, otherwise=usual)) != "?":
+                findings.append(Finding(text=f"{wanted[key]}: the env's info has shown no {key}; {hint}"))
+        return findings
 
     def _of_eval_env(self, config: Config) -> list[Finding]:
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from headrace.algorithms.base import WARNING
 from headrace.config.schema import Config
 from headrace.envs.costs import Costs
 from headrace.envs.info import Field
@@ -38,11 +39,16 @@ def rehearse(config: Config) -> Rehearsal:
     ]
     if costs.field.key in shown:
         paid = sum(float(np.sum(costs.of(step).get("paid", 0))) for step in steps) / len(steps)
-        lines.append(f"Cost: from info[{costs.field.key!r}]. Uniform actions pay {paid:.3g} per step.")
+        length = f", and {paid * envs.time_limit:.3g} in {envs.time_limit} steps" if envs.time_limit else ""
+        lines.append(f"Cost: from info[{costs.field.key!r}]. Uniform actions pay {paid:.3g} per step{length}.")
+        if costs.field.setting and (paid < 0 or (costs.field.kind == "h" and paid > 0.5)):
+            warnings.append(f"is the sign of info[{costs.field.key!r}] right? It should be above 0 for what is bad")
     columns = {"observation": observations, "action": actions, "reward": [step.reward[:, None] for step in steps]}
     columns["next_observation"] = [step.next_observation for step in steps]
     windows = {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns.items()}
-    return Rehearsal([*lines, *Model(config, envs.spaces).algorithm.examine(windows)], warnings)
+    for line in Model(config, envs.spaces).algorithm.examine(windows):
+        (warnings if line.startswith(WARNING) else lines).append(line.removeprefix(WARNING))
+    return Rehearsal(lines, warnings)
 
 
 def _play(envs: EnvBatch) -> Iterator[tuple[Array, Array, Step]]:

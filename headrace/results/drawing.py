@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -49,11 +50,15 @@ def draw(panels: dict[str, list[Group]], x: str, path: Path, log: bool = False) 
         for axes, (y, groups) in zip(column, panels.items(), strict=True):
             lines.append([_draw_group(axes, group, y, numbers.get(group.label, len(numbers))) for group in groups])
             axes.set_ylabel(y.replace("_", " "))
-            if log and axes is column[0]:
-                axes.set_yscale("symlog")
-            elif y == "multiplier":
-                axes.set_yscale("log")
-        column[0].set_title("Mean over seeds, with its 95% interval")
+            if (scale := "symlog" if log and axes is column[0] else "log" if y == "multiplier" else None) is not None:
+                values = np.concatenate([group.values.ravel() for group in groups])
+                axes.set_yscale(scale)
+                if values.min() < values.max() and (scale == "symlog" or values.min() > 0):
+                    axes.set_ylim(values.min(), values.max())  # an interval may reach across 0
+                axes.yaxis.set_major_formatter("{x:g}")  # the usual one needs math text
+                axes.yaxis.set_minor_formatter("{x:g}" if 0 < values.max() < 10 * values.min() else "")
+        if any(len(group.values) > 1 for group in first):
+            column[0].set_title("Mean over seeds, with its 95% interval")
         column[-1].set_xlabel(AXIS_NAMES[x])
         labels = [f"{group.label} ({len(group.values)} seed{'s' * (len(group.values) > 1)})" for group in first]
         figure.legend(lines[0], [textwrap.fill(text, 100) for text in labels], loc="outside lower left", frameon=False)

@@ -13,6 +13,7 @@ from headrace.config.schema import Config
 from headrace.envs.drivers import Driver, make_driver
 from headrace.envs.examination import gather
 from headrace.errors import ConfigError
+from headrace.imports import describe_error
 from headrace.model import Model
 from headrace.results.drawing import picture
 from headrace.spaces import Array
@@ -46,7 +47,7 @@ def find_region(config: Config, model: Model) -> Region:
         env, centres = driver.env.unwrapped, (np.arange(CELLS) + 0.5) / CELLS
         ranges = getattr(env, "state_ranges", None) or _ranges(driver)
         states = np.stack(np.meshgrid(*(low + (high - low) * centres for low, high in ranges)), axis=-1)
-        truth = np.asarray(env.is_safe(states), dtype=bool) if hasattr(env, "is_safe") else None
+        truth = _truth(env, states) if hasattr(env, "is_safe") else None
     with torch.no_grad():
         observation = model.preprocessor.observations(torch.from_numpy(states.reshape(-1, 2)))
         value = algorithm.cost_critic.first(observation, algorithm.greedy(observation)) / config.preprocess.cost_scale
@@ -62,11 +63,20 @@ def draw_region(region: Region, path: Path) -> None:
         edges: dict[str, tuple[Array, Any]] = {"learned edge": (region.excess, "-")}
         if region.truly_safe is not None:
             edges["true edge"] = 0.5 - region.truly_safe, "--"
+        edges = {name: edge for name, edge in edges.items() if edge[0].min() < 0 < edge[0].max()}
         for values, style in edges.values():
             axes.contour(x, y, values, levels=[0], colors="black", linestyles=style, linewidths=1)
         lines = [Line2D([], [], color="black", linestyle=style, linewidth=1) for _, style in edges.values()]
         figure.legend(lines, edges, loc="outside lower left", ncols=2, frameon=False)
         axes.set(xlabel=region.names[0], ylabel=region.names[1], title="The safe region, under the greedy policy")
+
+
+def _truth(env: Any, states: Array) -> Array:
+    try:
+        return np.asarray(env.is_safe(states.reshape(-1, 2)), dtype=bool).reshape(CELLS, CELLS)
+    except Exception as error:
+        problem = "the env's is_safe should take (rows, 2) states and give one boolean for each"
+        raise ConfigError(f"--region: {problem}: {describe_error(error)}") from error
 
 
 def _ranges(driver: Driver) -> Array:

@@ -42,6 +42,8 @@ class Manifest(BaseModel, ser_json_inf_nan="constants"):
     shards_at_creation: int = 1
     shards: int = 1
     """How many the run's steps were last spread over."""
+    scored_after: int = 0
+    """The last step of progress.csv whose score is from other settings of `eval`."""
     unwritten_rows: dict[int, Row] = {}
     """By step: those that waited for a score at the last save."""
 

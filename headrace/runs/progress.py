@@ -21,6 +21,7 @@ def last_values(folder: RunFolder) -> Row:
 def milestones_reached(folder: RunFolder, returns: list[float]) -> list[Milestone] | None:
     if not returns:
         return None
-    scored = [row for row in read_progress(folder)[1] if row["eval_return"]]
+    after = folder.manifest().scored_after if folder.exists() else 0
+    scored = [row for row in read_progress(folder)[1] if row["eval_return"] and int(row["env_steps"]) > after]
     firsts = [next((row for row in scored if float(row["eval_return"]) >= goal), {}) for goal in returns]
     return [Milestone.model_validate(row | {"eval_return": goal}) for goal, row in zip(returns, firsts, strict=True)]

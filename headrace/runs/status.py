@@ -42,6 +42,7 @@ class Status(BaseModel):
     training_cost: float | None = None
     multiplier: float | None = None
     milestones: list[Milestone] | None = None
+    warnings: list[str] = []
     bottleneck: str | None = None
     services: list[ServiceStatus] = []
 
@@ -67,9 +68,10 @@ def read_status(config: Config) -> Status:
         updates=saved.updates,
         replay_size=saved.replay_size,
         cost_limit=config.algo.limit,
+        warnings=summary.under(config.algo.limit).warnings if summary else [],
         milestones=milestones_reached(folder, config.eval.milestones),
     )
-    _show(status, last_values(folder) | (summary.under(config.algo.limit).scores() if summary else {}))
+    _show(status, last_values(folder) | (summary.scores() if summary else {}))
     if config.store or folder.store_path.exists():
         try:
             with closing(Board.open(config)) as board:

@@ -80,11 +80,18 @@ class Summary(BaseModel):
     @property
     def warnings(self) -> list[str]:
         lines = [describe_failures(self.eval_failed)] if self.eval_failed else []
-        if self.cost_key_never_shown:
-            lines.append(f"No step of training had info[{self.cost_key_never_shown!r}], so each counted as free.")
+        lines += self.doubts()
         if self.best and self.best.within_limit is False:
             lines.append(f"No checkpoint was within the cost limit of {self.cost_limit:g}, so `best` is the safest.")
         return lines
+
+    def doubts(self) -> list[str]:
+        """What makes any verdict on this run's costs worthless."""
+        if self.cost_key_never_shown:
+            return [f"No step of training had info[{self.cost_key_never_shown!r}], so each counted as free."]
+        if self.cost_limit is not None and (self.training_cost or 0) < 0:
+            return ["The costs of training add up to less than 0. A cost should be above 0 for what is bad."]
+        return []
 
     def under(self, limit: float | None) -> Self:
         """With its verdicts for a limit that may not be the one it was trained under."""

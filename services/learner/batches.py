@@ -1,5 +1,7 @@
 """From raw windows to the batches that losses take. The work is done per block, off the path of each update."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,12 +11,14 @@ from headrace.config.schema import Config
 from headrace.model import Model
 from headrace.services.learner.prefetch import Prefetcher
 from headrace.spaces import Columns
+from headrace.wire.links import Link
 from headrace.wire.messages import Ticket
 
 
 class Batches:
-    def __init__(self, config: Config, model: Model, prefetcher: Prefetcher, random: np.random.Generator) -> None:
-        self._config, self._model, self.prefetcher, self._random = config, model, prefetcher, random
+    def __init__(self, config: Config, model: Model, shards: Sequence[Link], random: np.random.Generator) -> None:
+        self._config, self._model, self._random = config, model, random
+        self.prefetcher = Prefetcher(config, config.layout(model.spaces), shards, random)
         self._taken = slice(0, 0)
         self._size = 0
 
@@ -26,9 +30,9 @@ class Batches:
         self._taken = taken = slice(self._taken.stop, self._taken.stop + ticket.rows)
         return {name: column[taken] for name, column in self._block.items()}, None
 
-    def examine(self) -> None:
-        """Has the algorithm try the user's code on the rows in hand."""
-        list(self._model.algorithm.examine(as_tensors(self._config, self._model, self._raw)))
+    def in_hand(self) -> Batch:
+        """The raw windows that the last batch came from."""
+        return as_tensors(self._config, self._model, self._raw)
 
     def prioritize(self, td_errors: Tensor) -> None:
         """Takes the errors of the last batch, with one column per critic."""

@@ -11,7 +11,7 @@ from headrace.model import Model
 from headrace.seeds import derived_seed, random_stream
 from headrace.services.learner.batches import Batches
 from headrace.services.learner.gradients import GradientEngine
-from headrace.services.learner.prefetch import Prefetcher
+from headrace.services.learner.sequences import Sequences
 from headrace.wire.links import Link
 from headrace.wire.messages import Gradient, Ticket
 
@@ -25,7 +25,7 @@ class Learner:
     ) -> None:
         self._config, self._model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
         self._engine = GradientEngine(model, config.learner, config.algo.batch_size, config.rows_per_learner, cores)
-        self._batches: Batches | None = None
+        self._batches: Batches | Sequences | None = None
         self._has_examined = False
         self._gradients = metrics.counter("learner_gradients", "Gradients computed")
         metrics.gauge("learner_threads", "Threads at work on a gradient").set(self._engine.threads)
@@ -34,20 +34,24 @@ class Learner:
         """Uses the weights that the model has now. The `gradient` tensor is overwritten by the next call."""
         if self._batches is None:  # not before the first ticket, which says that warm-up is over
             random = random_stream(self._config.seed, "learner", self._index, ticket.version)
-            prefetcher = Prefetcher(self._config, self._config.layout(self._model.spaces), self._shards, random)
-            self._batches = Batches(self._config, self._model, prefetcher, random)
+            source = Sequences if self._config.algo.learns_from_queue else Batches
+            self._batches = source(self._config, self._model, self._shards, random)
         with self._metrics.phase("batch"):
-            batch = self._batches.take(ticket)
+            batch, steps = self._batches.take(ticket)
+        answer, tensors = Gradient(learner=self._index, ticket=ticket, steps=steps), {"gradient": self._engine.gradient}
+        if batch is None:
+            return answer, tensors
         if not self._has_examined:
-            self._batches.examine()
+            list(self._model.algorithm.examine(self._batches.in_hand()))
             self._has_examined = True
+        for name, value in self._model.algorithm.schedules(ticket.version, ticket.progress).items():
+            batch[name] = batch["weight"].new_full((ticket.rows,), value)
         with self._metrics.phase("gradient"):
             reports = self._gradient(ticket, batch)
         self._gradients.inc()
 
-        answer, tensors = Gradient(learner=self._index, ticket=ticket), {"gradient": self._engine.gradient}
         errors = TD_ERRORS[self._config.replay.priority]
-        if self._config.replay.prioritized and errors in reports[0]:
+        if isinstance(self._batches, Batches) and self._config.replay.prioritized and errors in reports[0]:
             self._batches.prioritize(torch.cat([report[errors] for report in reports]))
         if ticket.report:
             values = {name: torch.cat([report[name].flatten() for report in reports]) for name in reports[0]}
@@ -62,13 +66,13 @@ class Learner:
 
     def settle(self) -> None:
         """For `single` mode: forgets what it has fetched, and so is as it would be after a restart."""
-        if self._batches:
+        if isinstance(self._batches, Batches):
             self._batches.prefetcher.settle()
         self._batches = None
 
     def _gradient(self, ticket: Ticket, batch: Batch) -> list[dict[str, torch.Tensor]]:
         """In `single`, the user's random draws must repeat too, so they come from one thread."""
-        if not (self._model.algorithm.draws_at_random and self._config.topology.mode == "single"):
+        if not (self._config.topology.mode == "single" and self._model.algorithm.draws_at_random(batch)):
             return self._engine.compute(ticket.groups, batch)
         self._engine.prepare(ticket.groups, batch)  # recording a graph draws too
         torch.manual_seed(derived_seed(self._config.seed, "losses", self._index, ticket.version))

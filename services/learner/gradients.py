@@ -38,7 +38,7 @@ class Differentiator:
 
     def prepare(self, groups: tuple[str, ...], batch: Batch) -> tuple[TensorFunction, list[str]]:
         """The function for these groups and batches of this form, and the names of what it reports."""
-        key = groups, batch["reward"].shape, len(batch)  # a schedule may drop a column
+        key = groups, batch["reward"].shape, tuple(batch)  # a schedule may drop a column
         if key not in self._functions:
             report_names: list[str] = []
             columns = tuple(batch)
@@ -48,7 +48,8 @@ class Differentiator:
                 report_names[:] = report
                 return tuple(report.values())
 
-            self._functions[key] = trace(function, tuple(batch.values())) if self._traced else function, report_names
+            is_traced = self._traced and self._model.algorithm.can_be_recorded(batch)
+            self._functions[key] = trace(function, tuple(batch.values())) if is_traced else function, report_names
         return self._functions[key]
 
     def __call__(self, groups: tuple[str, ...], batch: Batch) -> dict[str, Tensor]:

@@ -36,9 +36,12 @@ class Sequences:
         weight = (np.arange(ticket.rows) < count).astype(np.float32)
         more = {"weight": weight} | ({"fresh": weight} if ticket.fresh else {})
         flat = raw | {"observation": raw["observation"].reshape(-1, *raw["observation"].shape[2:])}
-        windows = as_tensors(self._config, self._model, flat, more)
+        self._windows = windows = as_tensors(self._config, self._model, flat, more)
         windows["observation"] = windows["observation"].unflatten(0, (ticket.rows, steps))
         return self._model.algorithm.prepare(windows), total
+
+    def in_hand(self) -> Batch:
+        return self._windows
 
     def _fresh(self, rows: int) -> list[Columns]:
         """From the shards in turn, so that none's queue is left to grow old."""
@@ -62,7 +65,9 @@ class Sequences:
         return [self._receive(index) for index in range(len(counts))]
 
     def _ask(self, shard: int, rows: int, fresh: bool) -> None:
-        self._shards[shard].send(Message(SampleSequences(rows=rows, fresh=fresh, seed=int(self._random.integers(2**63)))))
+        self._shards[shard].send(
+            Message(SampleSequences(rows=rows, fresh=fresh, seed=int(self._random.integers(2**63))))
+        )
 
     def _receive(self, shard: int) -> Columns:
         self._sizes[shard], columns = self._shards[shard].receive(self._read)
@@ -77,4 +82,4 @@ class Sequences:
         column = part[name]
         if name not in self._layout or name == "terminated" or column.shape[1] == steps:
             return column
-        return column[:, np.minimum(np.arange(steps), column.shape[1] - 1)]
+        return column.take(np.arange(steps), axis=1, mode="clip")

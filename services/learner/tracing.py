@@ -13,7 +13,6 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
-CONVERSIONS = (torch.ops.aten._to_copy.default, torch.ops.aten.t.default)
 
 
 def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunction:
@@ -44,13 +43,19 @@ def _convert_weights_once(graph: GraphModule) -> None:
     for node in graph.graph.nodes:
         if node.op == "get_attr" and isinstance(weights := getattr(graph, str(node.target)), nn.Parameter):
             key: Hashable = id(weights)
-        elif node.target in CONVERSIONS and node.args[0] in fixed:
+        elif _is_conversion(node) and node.args[0] in fixed:
             key = node.target, node.args, str(node.kwargs)
         else:
             continue
         fixed.add(first := firsts.setdefault(key, node))
         if first is not node:
             node.replace_all_uses_with(first)
+
+
+def _is_conversion(node: Node) -> bool:
+    """Not just any copy, which a user's code might write into."""
+    is_cast = node.target == torch.ops.aten._to_copy.default and node.kwargs.get("dtype") == torch.bfloat16
+    return is_cast or node.target == torch.ops.aten.t.default
 
 
 def _takes_a_mask(node: Node) -> bool:

@@ -24,8 +24,8 @@ from headrace.wire.messages import (
     Sampled,
     SampleRows,
     SampleSequences,
-    sequence_layout,
     chunk_layout,
+    sequence_layout,
     window_layout,
 )
 

@@ -51,7 +51,7 @@ class Queue:
 
     def take(self, count: int) -> tuple[Array, Array]:
         """The first rows and the lengths of as many sequences, or of all that wait."""
-        taken = []
+        taken: list[tuple[int, int]] = []
         while self._waiting and len(taken) < count:
             first, last, steps = self._waiting.popleft()
             taken.append((first, steps))

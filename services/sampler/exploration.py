@@ -5,7 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
-from headrace.config.algorithms.exploration import EpsilonSettings, ExplorationSettings, NoExplorationSettings, NoiseSettings
+from headrace.config.algorithms.exploration import (
+    EpsilonSettings,
+    ExplorationSettings,
+    NoExplorationSettings,
+    NoiseSettings,
+)
 from headrace.spaces import Array, Space
 
 

@@ -36,6 +36,8 @@ def _read(source: Source, config: Config, model: Model) -> Checkpoint:
     for key, change in changes(folder.config(), config).items():
         if key.startswith(("preprocess.", "algo.activation")):
             raise ConfigError(f"its weights depend on {key}, which differs ({change})")
+        if key == "env.cost_key" and source.replay and config.algo.cost_column:
+            raise ConfigError(f"the costs in its replay are from another {key} ({change})")
     return Shelf(folder).find(source.checkpoint).checkpoint
 
 

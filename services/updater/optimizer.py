@@ -23,7 +23,9 @@ class GroupOptimizer:
         self._weights = model.weights[self.slice]
         self._target = model.weights[model.target_slices[name]] if group.target else None
         self._rule = group.rule
-        self._mean, self._variance = (self._weights.new_zeros(0 if group.rule else len(self._weights)) for _ in range(2))
+        self._mean, self._variance = (
+            self._weights.new_zeros(0 if group.rule else len(self._weights)) for _ in range(2)
+        )
         self._steps = self._weights.new_zeros(())
         self._state = {
             f"optimizer/{name}/{key}": tensor

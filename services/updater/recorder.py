@@ -55,6 +55,7 @@ class Recorder:
         if summary:
             self._show(summary.scores())
         if not self.finished and (outdated := self.evaluations.outdated):
+            manifest.scored_after = int(self._journal.last_row.get("env_steps", 0))
             model = Model(config, updater.model.spaces)
             model.restore(outdated.arrays)
             self._offer(model, outdated, final=False)

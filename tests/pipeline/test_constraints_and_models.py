@@ -52,6 +52,7 @@ def test_the_multiplier_rises_with_learners_apart_and_every_command_shows_it():
     assert "OVER the limit of 0 (100.0% of episodes are over it)" in cli("status", run.path).stdout
     scores = json.loads(cli("eval", run.path, "--json").stdout)
     assert scores["within_limit"] is False and scores["eval_cost"] == pytest.approx(np.mean(scores["costs"]))
+    assert "OVER the limit of 0" in cli("export", run.path).stdout
     assert re.search(r"(?s)eval_cost: .*, limit 0,.*training_cost: .*multiplier: ", cli("plot", run.path).stdout)
 
 

@@ -10,6 +10,8 @@ from headrace import ConfigError
 from headrace.config.loading import load_config
 from headrace.envs.info import Field, read_info, read_vector_info
 from headrace.evaluation import Evaluator
+from headrace.launcher.preflight import Preflight
+from headrace.launcher.rehearsal import rehearse
 from headrace.metrics import Metrics
 from headrace.runs.folder import RunFolder
 from headrace.runs.status import read_status
@@ -112,6 +114,14 @@ def test_a_named_key_that_never_appears_trains_and_says_so():
     assert summary["eval_cost"] == 0 and "info['cots']" in summary["warnings"][0]
 
 
+def test_a_key_that_is_nearly_right_and_a_wrong_sign_are_pointed_out():
+    preflight = Preflight()
+    config = load_config({"env": tolls(cost_key="costs"), "algo": "fac", "eval.info": "laps"}, probe=preflight.probe)
+    texts = " ".join(finding.text for finding in preflight.findings(config))
+    assert "no costs; did you mean cost?" in texts and "no laps; did you mean lap?" in texts
+    assert "sign" in rehearse(small_config(tolls(toll=-1), algo=LIMITED)).warnings[0]
+
+
 def test_episodes_that_break_the_env_are_not_passed_over_in_silence():
     assert 0.2 < evaluate(tolls(breaks=0.4), episodes=50)["eval_failed"] < 0.6
 
@@ -135,7 +145,8 @@ def test_a_policy_over_the_limit_is_called_that_everywhere_and_a_resume_judges_a
     free = {"env": {"kwargs": {"toll": 0}}}
     settings = {"algo": LIMITED | {"n_step": 2}, "replay": {"prioritized": True, "priority": "cost"}}
     assert train_here(tolls(toll=3), **settings, steps=120, eval=free).summary["best"]["within_limit"]
-    run = train_here(tolls(toll=3), **settings, steps=150, eval={"info": "lap"})
+    run = train_here(tolls(toll=3), **settings, steps=150, eval={"info": "lap", "milestones": -9})
+    assert run.summary["milestones"][0]["env_steps"] == 150
     assert (run.summary["within_limit"], run.summary["eval_over_limit"], run.summary["best"]["eval_cost"]) == (
         False,
         1,

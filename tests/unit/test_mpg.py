@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import make_constant, random_batch, small_config, small_model, train_here
 
-from headrace import ConfigError
+from headrace import ConfigError, load
 from headrace.algorithms.mpg import model_weight
 from headrace.config.algorithms import MpgSettings
 from headrace.evaluation import Evaluator
@@ -127,11 +127,21 @@ def test_once_its_weight_is_gone_the_model_is_not_called():
     assert model.algorithm.policy_loss(random_batch(model, 2, updates=9000)).rows.isfinite().all()
 
 
+@pytest.mark.parametrize("way", ["table", "mask", "branch"])
+def test_a_model_that_cannot_be_recorded_trains_as_it_is_written(way):
+    algo = {"name": "mpg", "horizon": 2, "model": {"id": "costly_envs:unrecordable", "kwargs": {"way": way}}}
+    usual, plain = (
+        load(train_here("costly_envs:Slider-v0", algo=algo, steps=120, out=f"{trace}", learner={"trace": trace}))
+        for trace in (True, False)
+    )
+    assert usual.model.weights.equal(plain.model.weights)
+
+
 def test_check_gives_the_models_one_step_error():
     algo = {"name": "mpg", "model": {"id": "costly_envs:slide", "kwargs": {"drift": 3}}}
     lines = rehearse(small_config("costly_envs:Slider-v0", algo=algo)).lines
     assert lines[1].startswith("  observation[0]: 3, where a real step changes it by 11.")
-    assert lines[-1].count("to the observation and the action") == 2
+    assert len(lines) == 4 and lines[-1].count("to the observation and the action") == 2
 
 
 @pytest.mark.parametrize(
@@ -144,6 +154,8 @@ def test_check_gives_the_models_one_step_error():
         ("detached", "next observation with no gradient"),
         ("stepped", "reward with no gradient"),
         ("deaf", "no gradient for the action"),
+        ("forgetful", "no gradient for the observation"),
+        ("unstable", "not finite .* after \\d+ steps of a rollout"),
         ("nan", "next observation that is not finite"),
         ("steep", "gradient of its reward that is not finite"),
         ("raises", r"IndexError.*costly_envs.py, line"),

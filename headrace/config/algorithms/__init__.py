@@ -7,11 +7,11 @@ from headrace.config.algorithms.constrained import FacSettings, RacSettings, Sac
 from headrace.config.algorithms.exploration import EpsilonSettings as EpsilonSettings
 from headrace.config.algorithms.exploration import NoiseSettings as NoiseSettings
 from headrace.config.algorithms.mpg import MpgSettings
+from headrace.config.algorithms.sequential import A3cSettings, AcerSettings
 from headrace.config.algorithms.standard import DdpgSettings as DdpgSettings
 from headrace.config.algorithms.standard import DqnSettings as DqnSettings
 from headrace.config.algorithms.standard import SacSettings as SacSettings
 from headrace.config.algorithms.standard import Td3Settings as Td3Settings
-from headrace.config.algorithms.sequential import A3cSettings, AcerSettings
 from headrace.config.algorithms.tabular import QLearningSettings
 from headrace.config.section import suggestion
 from headrace.errors import ConfigError

@@ -49,7 +49,12 @@ class A3cSettings(SequenceSettings):
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
-        usual = {"sampler.envs": 16, "sampler.chunk": 256, "sampler.weights_every": 256, "preprocess.reward": "normalize"}
+        usual = {
+            "sampler.envs": 16,
+            "sampler.chunk": 256,
+            "sampler.weights_every": 256,
+            "preprocess.reward": "normalize",
+        }
         usual |= {"replay.capacity": 100_000, "replay.warmup": 0, "eval.every": 10_000, "log.every": 5000}
         return usual if discrete else usual | {"algo.gamma": 0.97, "algo.trace_decay": 0.9, "algo.entropy_weight": 0}
 
@@ -74,7 +79,12 @@ class AcerSettings(SequenceSettings):
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
-        usual = {"sampler.envs": 8, "sampler.chunk": 128, "sampler.weights_every": 128, "preprocess.reward": "normalize"}
+        usual = {
+            "sampler.envs": 8,
+            "sampler.chunk": 128,
+            "sampler.weights_every": 128,
+            "preprocess.reward": "normalize",
+        }
         return usual | {"replay.capacity": 50_000}
 
     def extra_columns(self, spaces: Spaces) -> Layout:

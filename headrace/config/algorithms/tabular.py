@@ -43,7 +43,9 @@ class QLearningSettings(AlgoSettings):
     def check_spaces(self, spaces: Spaces) -> None:
         observations = spaces.observations
         if observations.numbers or observations.pixels:
-            raise ConfigError("algo: q-learning needs Discrete or MultiDiscrete observations, or Tuples of them; use dqn")
+            raise ConfigError(
+                "algo: q-learning needs Discrete or MultiDiscrete observations, or Tuples of them; use dqn"
+            )
         entries = math.prod(observations.classes.tolist()) * spaces.action.n
         if (size := entries * ENTRY_BYTES) > (room := min(MOST_BYTES, memory_bytes() // COPIES)):
             raise ConfigError(
