@@ -82,6 +82,12 @@ def algorithms():
         intro = f"As {names.get(parent, 'above')}, but for these."
         if groups := {group: own.model_dump(exclude_none=True) for group, own in section.group_defaults.items()}:
             intro += f" Unless `algo.groups` says otherwise: `{json.dumps(groups).replace(chr(34), '')}`."
+        for kind, usual in {"": section.usual(True), ", for continuous actions": section.usual(False)}.items():
+            changed = {key: value for key, value in usual.items() if not kind or section.usual(True).get(key) != value}
+            if changed:
+                intro += (
+                    f"\n\nOther defaults{kind}: {', '.join(f'`{key}: {value}`' for key, value in changed.items())}."
+                )
         page += table(name, intro, own).replace("## ", "### ", 1)
     return page
 

@@ -47,6 +47,9 @@ class CategoricalPolicy(nn.Module):
     def entropy(self, outputs: Tensor) -> Tensor:
         return -(outputs.exp() * outputs).sum(dim=-1)
 
+    def overreach(self, outputs: Tensor) -> Tensor | float:
+        return 0.0
+
 
 class ClippedGaussianPolicy(nn.Module):
     """Its outputs are the means. An action at a bound has the probability of all beyond it (Fujita and Maeda 2018)."""
@@ -74,3 +77,7 @@ class ClippedGaussianPolicy(nn.Module):
     def entropy(self, outputs: Tensor) -> Tensor:
         """Of the Gaussian before it is clipped."""
         return (self.log_deviation + 0.5 * math.log(2 * math.pi * math.e)).sum().expand(outputs.shape[:-1])
+
+    def overreach(self, outputs: Tensor) -> Tensor | float:
+        """A mean far beyond a bound only ever gives that bound, and no gradient would bring it back."""
+        return (outputs.abs() - 1).relu().square().sum(dim=-1)

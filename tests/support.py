@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tiny_envs import Traced
 
 import headrace
+from headrace.algorithms.sequences import SequenceAlgorithm
 from headrace.config.loading import load_config
 from headrace.envs.drivers import probe_spaces
 from headrace.launcher.placements import Process
@@ -110,6 +111,8 @@ def make_constant(mlp, *outputs):
 
 def random_batch(model, rows, seed=0, updates=0):
     random, spaces = torch.Generator().manual_seed(seed), model.spaces
+    if isinstance(model.algorithm, SequenceAlgorithm):
+        return _random_sequences(model, rows, random)
     widths = dict.fromkeys(("observation", "next_observation"), spaces.observation.width)
     widths |= dict.fromkeys(("action", *model.algorithm.noise_columns), spaces.action.width)
     batch = {name: torch.randn(rows, width, generator=random) for name, width in widths.items()}
@@ -117,9 +120,21 @@ def random_batch(model, rows, seed=0, updates=0):
     batch |= {name: torch.rand(rows, generator=random) for name in ("cost", "cost_discount")}
     batch |= {name: torch.full((rows,), value) for name, value in model.algorithm.schedules(updates, 0).items()}
     batch["raw_observation"] = batch["observation"].clone()
+    if model.algorithm.settings.takes_indices:
+        batch |= dict.fromkeys(("observation", "next_observation"), torch.zeros(rows, 1))
     if spaces.action.discrete:
         batch["action"] = batch["action"].argmax(dim=1)
     return batch
+
+
+def _random_sequences(model, rows, random, steps=5):
+    observation, action = model.spaces.observation, model.spaces.action
+    shapes = {"observation": (steps, observation.width), "next_observation": (observation.width,), "weight": ()}
+    shapes |= {"reward": (steps,), "log_behaviour": (steps,), "behaviour": (steps, action.width)}
+    batch = {name: torch.rand(rows, *shape, generator=random) for name, shape in shapes.items()}
+    actions = torch.randn(rows, steps, action.width, generator=random)
+    batch |= {"length": torch.arange(rows) % steps + 1, "terminated": torch.arange(rows) % 2 == 0}
+    return model.algorithm.prepare(batch | {"action": actions.argmax(-1) if action.discrete else actions.clamp(-1, 1)})
 
 
 def chunk(observations, rewards=None, ended=(), terminated=(), env=0, next_observations=None):

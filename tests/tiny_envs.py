@@ -223,6 +223,7 @@ class WithSpaces(gym.Env):
         self.observation_space, self.action_space = {
             "text": (gym.spaces.Dict({"note": gym.spaces.Text(9)}), UNIT),
             "unbounded": (UNIT, Box(-np.inf, np.inf, (1,))),
+            "vast": (gym.spaces.MultiDiscrete([10] * 30), Discrete(2)),
             "multi": (UNIT, gym.spaces.MultiDiscrete([2, 2])),
         }[kind]
 

@@ -12,6 +12,8 @@ from headrace.networks import Network
 from headrace.policies import CategoricalPolicy, ClippedGaussianPolicy
 from headrace.spaces import Spaces
 
+OVERREACH_WEIGHT = 0.01
+
 
 def v_trace(batch: Batch, value: Tensor, final: Tensor, ratio: Tensor, decay: float) -> tuple[Tensor, Tensor]:
     """The critic's targets and the policy's advantages. With `ratio` and `decay` at 1, those of n-step returns."""
@@ -56,6 +58,7 @@ class A3c(SequenceAlgorithm):
             ratio = log_ratio.exp() if self.settings.v_trace else torch.ones_like(value)
             target, advantage = v_trace(batch, value, final, ratio, self.settings.trace_decay)
         policy_loss = -advantage * log_probability - self.settings.entropy_weight * entropy
+        policy_loss = policy_loss + OVERREACH_WEIGHT * self.policy.overreach(outputs)
         critic_loss = 0.5 * (target - value).square()
         shown = {"critic_loss": critic_loss, "value": value, "policy_loss": policy_loss, "entropy": entropy}
         shown["lag_kl"] = 0.5 * log_ratio.square()

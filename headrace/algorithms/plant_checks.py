@@ -100,27 +100,36 @@ def _roll_out(plant: Plant, state: Tensor, action: Tensor, horizon: int) -> None
 
 
 class _StaysInTorch(TorchFunctionMode):
-    """What leaves torch would be frozen into a recording, without any error."""
+    """What leaves torch would be frozen into a recording, and so would the number of rows that a mask picks."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
-            raise RuntimeError("it leaves torch")
+        indices = args[1] if func in (Tensor.__getitem__, Tensor.__setitem__) else ()
+        masks = [
+            getattr(index, "dtype", None) == torch.bool
+            for index in (indices if isinstance(indices, tuple) else [indices])
+        ]
+        if any(masks) or func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            raise RuntimeError("it depends on the values")
         return func(*args, **(kwargs or {}))
 
 
 def _replays_truly(plant: Plant, state: Tensor, action: Tensor) -> bool:
     """Whether a recording of it on some rows gives the same as it does on others."""
 
+    def with_gradient(state: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        inputs = state.detach().requires_grad_(), action.detach().requires_grad_()
+        following, reward = plant.step(*inputs)
+        return following, reward, *torch.autograd.grad(following.sum() + reward.sum(), inputs)
+
     def seeded(function: Callable[[Tensor, Tensor], Any]) -> Any:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return function(state[:1].expand_as(state), action[:1].expand_as(action))
+            return function(state[:1].expand_as(state).clone(), action[:1].expand_as(action).clone())
 
     try:
         with _StaysInTorch():
             plant.step(state, action)
-        graph = make_fx(lambda *inputs: plant.step(*inputs))(state, action)
-        return all(map(torch.equal, seeded(graph), seeded(plant.step)))
+        return all(map(torch.allclose, seeded(make_fx(with_gradient)(state, action)), seeded(with_gradient)))
     except Exception:
         return False
 

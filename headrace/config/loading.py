@@ -106,13 +106,13 @@ def _add_usual(settings: dict[str, Any], probe_env: Callable[[], Spaces]) -> Non
     except ValueError:  # validation will name it
         return
 
+    def is_unset(key: str) -> bool:
+        *section, name = key.split(".")
+        given = (settings.get(section[0]) or {}) if section else settings
+        return isinstance(given, dict) and name not in given
+
     def unset(discrete: bool) -> dict[str, Any]:
-        given = {key: settings.get(key.partition(".")[0]) or {} for key in kind.usual(discrete)}
-        return {
-            key: kind.usual(discrete)[key]
-            for key, section in given.items()
-            if isinstance(section, dict) and key.partition(".")[2] not in section
-        }
+        return {key: value for key, value in kind.usual(discrete).items() if is_unset(key)}
 
     for key, value in unset(unset(True) == unset(False) or probe_env().action.discrete).items():
         _assign(settings, key.split("."), value)

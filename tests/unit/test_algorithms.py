@@ -16,12 +16,15 @@ from headrace.spaces import Spaces
 
 def config_for(name, algo, **settings):
     env = "CartPole-v1" if ALGORITHMS[name].discrete_actions else "Pendulum-v1"
+    env = "FrozenLake-v1" if name == "q-learning" else env
     model = {"model": "headrace.tasks.pendulum_model:step", "horizon": 3} if name == "mpg" else {}
     return small_config(env, algo={"name": name} | model | algo, **settings)
 
 
 def algorithm_and_batch(name, **algo):
     model = small_model(config_for(name, algo))
+    if model.algorithm.settings.learns_from_queue:
+        return model.algorithm, random_batch(model, 1)
     return model.algorithm, random_batch(model, 1) | {"reward": torch.tensor([1.0]), "discount": torch.tensor([0.9])}
 
 
@@ -35,9 +38,8 @@ def test_an_algorithm_declares_the_groups_and_reports_that_it_has(name):
     algorithm, batch = algorithm_and_batch(name)
     groups = algorithm.groups()
     assert set(groups) == set(ALGORITHMS[name].group_names)
-    assert {key for group in groups.values() if group.loss for key in group.loss(batch).report} == set(
-        algorithm.reports
-    )
+    losses = [group.loss(each) for group in groups.values() if group.loss for each in (batch, batch | {"fresh": None})]
+    assert {key for loss in losses for key in loss.report} == set(algorithm.reports)
 
 
 def test_sac_losses_on_numbers_worked_by_hand():
@@ -118,7 +120,7 @@ def plain_gradient(model, batch):
     return gradients
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "dqn", "sac-lagrangian", "rac", "mpg"])
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn", "sac-lagrangian", "rac", "mpg", "acer", "a3c"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.05)])
 def test_the_traced_threaded_gradient_is_the_plain_one_and_follows_the_weights(name, precision, tolerance):
     if precision == "auto" and not has_bfloat16():

@@ -169,6 +169,8 @@ def test_the_reference_is_what_the_settings_say():
     page = reference["PATH"].read_text(encoding="utf-8")
     for algo in ALGORITHMS:
         keys = flatten(
-            load_config("any", [("algo", algo), *[("algo.model", "a:b")] * (algo == "mpg")], probe=None).portable()
+            load_config(
+                "CartPole-v1", [("algo", algo), *[("algo.model", "a:b")] * (algo == "mpg")], probe=None
+            ).portable()
         )
-        assert [key for key in keys if f"`{key}`" not in page] == []
+        assert [key for key in keys if f"`{key.removesuffix('.id')}`" not in page and f"`{key}`" not in page] == []

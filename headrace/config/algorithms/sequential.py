@@ -56,7 +56,7 @@ class A3cSettings(SequenceSettings):
             "preprocess.reward": "normalize",
         }
         usual |= {"replay.capacity": 100_000, "replay.warmup": 0, "eval.every": 10_000, "log.every": 5000}
-        return usual if discrete else usual | {"algo.gamma": 0.97, "algo.trace_decay": 0.9, "algo.entropy_weight": 0}
+        return usual if discrete else usual | {"algo.gamma": 0.9, "algo.trace_decay": 0.9, "algo.entropy_weight": 0}
 
     def extra_columns(self, spaces: Spaces) -> Layout:
         return {"log_behaviour": ("float32", ())}

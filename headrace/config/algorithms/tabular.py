@@ -38,7 +38,7 @@ class QLearningSettings(AlgoSettings):
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
-        return {"replay.updates_per_step": 0.25}
+        return {"steps": 100_000, "replay.updates_per_step": 0.25}
 
     def check_spaces(self, spaces: Spaces) -> None:
         observations = spaces.observations

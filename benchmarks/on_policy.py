@@ -1,0 +1,68 @@
+"""On CartPole-v1: A3C's time to a return of 475 beside Stable-Baselines3's A2C, and ACER's steps with and without replay."""
+
+import argparse
+import tempfile
+import time
+from statistics import median
+
+import headrace
+from headrace.runs.folder import RunFolder
+from headrace.runs.progress import read_progress
+
+ENV, GOAL, EVERY, EPISODES, SEEDS = "CartPole-v1", 475, 5000, 10, range(5)
+A3C_STEPS, A2C_STEPS = 300_000, 500_000
+
+
+def headrace_reaches(seed, steps, **settings):
+    """The env steps, and the seconds since the first 1,000. Its evaluator plays meanwhile, on the same cores."""
+    with tempfile.TemporaryDirectory() as out:
+        scoring = {"eval": {"every": EVERY, "episodes": EPISODES, "milestones": GOAL}, "log": {"every": 1000}}
+        run = headrace.train(ENV, seed=seed, steps=steps, out=out, progress=False, **scoring, **settings)
+        (reached,), first = run.summary["milestones"], read_progress(RunFolder(run.path))[1][0]
+    if reached["env_steps"] is None:
+        return float("inf"), float("inf")
+    return reached["env_steps"], reached["wall_seconds"] - float(first["wall_seconds"])
+
+
+def a2c_reaches(seed):
+    """At the settings of RL Baselines3 Zoo. The clock stops while it is evaluated."""
+    import torch
+    from stable_baselines3 import A2C
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(1)  # faster than 2, for so small a network
+    model, seconds = A2C("MlpPolicy", make_vec_env(ENV, 8, seed), ent_coef=0, seed=seed, device="cpu"), 0.0
+    model.learn(1000)
+    for steps in range(EVERY, A2C_STEPS + 1, EVERY):
+        started = time.perf_counter()
+        model.learn(steps - model.num_timesteps, reset_num_timesteps=False)
+        seconds += time.perf_counter() - started
+        if evaluate_policy(model, make_vec_env(ENV, EPISODES, seed + 1000), EPISODES)[0] >= GOAL:
+            return steps, seconds
+    return float("inf"), float("inf")
+
+
+def show(name, values):
+    print(f"| {name} | {', '.join(f'{value:.6g}' for value in values)} | {median(values):.6g} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["a3c", "acer"])
+    parts = parser.parse_args().parts
+    print("| | by seed | median |\n|---|---|---|")
+    if "a3c" in parts:
+        rounds = [(headrace_reaches(seed, A3C_STEPS, algo="a3c"), a2c_reaches(seed)) for seed in SEEDS]
+        for name, results in zip(("A3C", "A2C"), zip(*rounds, strict=True), strict=True):
+            show(f"{name}, steps", [steps for steps, _ in results])
+            show(f"{name}, seconds", [round(seconds, 2) for _, seconds in results])
+    for ratio in (4, 0) if "acer" in parts else ():
+        settings = {"algo": {"name": "acer", "replay_ratio": ratio}, "topology": {"mode": "single"}}
+        show(
+            f"ACER at a replay ratio of {ratio}, steps", [headrace_reaches(s, 100_000, **settings)[0] for s in range(3)]
+        )
+
+
+if __name__ == "__main__":
+    main()
