@@ -1,4 +1,4 @@
-"""On CartPole-v1: A3C's time to a return of 475 beside Stable-Baselines3's A2C, and ACER's steps with and without replay."""
+"""On CartPole-v1: A3C's time to 475 beside Stable-Baselines3's A2C, and ACER's steps with and without replay."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Times single parts: `predict`, PathTracking, a rollout's gradient, and updates under a cost limit. Run nothing else."""
+"""Times `predict`, PathTracking, a rollout's gradient, and updates under a cost limit. Run nothing else."""
 
 import tempfile
 import timeit

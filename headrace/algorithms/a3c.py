@@ -6,7 +6,7 @@ from torch import Tensor
 
 from headrace.algorithms.base import Batch, Group, Loss
 from headrace.algorithms.returns import backward_sum
-from headrace.algorithms.sequences import SequenceAlgorithm, along, following, mean_over_steps
+from headrace.algorithms.sequences import SequenceAlgorithm, along, following
 from headrace.config.algorithms.sequential import A3cSettings
 from headrace.networks import Network
 from headrace.policies import CategoricalPolicy, ClippedGaussianPolicy
@@ -60,7 +60,6 @@ class A3c(SequenceAlgorithm):
         policy_loss = -advantage * log_probability - self.settings.entropy_weight * entropy
         policy_loss = policy_loss + OVERREACH_WEIGHT * self.policy.overreach(outputs)
         critic_loss = 0.5 * (target - value).square()
-        shown = {"critic_loss": critic_loss, "value": value, "policy_loss": policy_loss, "entropy": entropy}
-        shown["lag_kl"] = 0.5 * log_ratio.square()
-        report = {name: mean_over_steps(values, batch) for name, values in shown.items()}
+        report = {"critic_loss": critic_loss, "value": value, "policy_loss": policy_loss, "entropy": entropy}
+        report["lag_kl"] = 0.5 * log_ratio.square()
         return Loss(((policy_loss + critic_loss) * batch["valid"]).sum(dim=1), report)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from headrace.algorithms.base import Batch, Group, Loss
 from headrace.algorithms.returns import backward_sum
-from headrace.algorithms.sequences import SequenceAlgorithm, along, following, mean_over_steps
+from headrace.algorithms.sequences import SequenceAlgorithm, along, following
 from headrace.config.algorithms.sequential import AcerSettings
 from headrace.networks import Network, target_of
 from headrace.policies import CategoricalPolicy, at_action
@@ -73,6 +73,5 @@ class Acer(SequenceAlgorithm):
         policy_loss = -(log_policy.exp() * slope).sum(dim=-1) - settings.entropy_weight * entropy
         critic_loss = 0.5 * (target - q_taken).square()
         phase = "fresh" if "fresh" in batch else "replay"
-        shown = {"critic_loss": critic_loss, "value": value, f"{phase}_entropy": entropy, f"{phase}_kl": kl}
-        report = {name: mean_over_steps(values, batch) for name, values in shown.items()}
+        report = {"critic_loss": critic_loss, "value": value, f"{phase}_entropy": entropy, f"{phase}_kl": kl}
         return Loss(((policy_loss + critic_loss) * batch["valid"]).sum(dim=1), report)

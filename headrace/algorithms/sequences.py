@@ -8,6 +8,7 @@ from headrace.algorithms.base import Algorithm, Batch
 
 class SequenceAlgorithm(Algorithm):
     """A row of its batches is a sequence, and its loss is the sum over the steps. The updater divides by those.
+    Its reports have a value per step.
 
     `observation`, `action`, `reward` and `discount` have an axis of steps. `valid` is 0 on the padding, and `goes_on`
     from the last step on. `next_observation` is what that step led to.
@@ -33,7 +34,3 @@ def along(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
 def following(values: Tensor, final: Tensor, goes_on: Tensor) -> Tensor:
     """At each step the next one's value, and at the last the `final` one."""
     return torch.where(goes_on > 0, values.roll(-1, dims=1), final.unsqueeze(1))
-
-
-def mean_over_steps(values: Tensor, batch: Batch) -> Tensor:
-    return (values * batch["valid"]).sum(dim=1) / batch["valid"].sum(dim=1)

@@ -114,7 +114,10 @@ def _add_usual(settings: dict[str, Any], probe_env: Callable[[], Spaces]) -> Non
     def unset(discrete: bool) -> dict[str, Any]:
         return {key: value for key, value in kind.usual(discrete).items() if is_unset(key)}
 
-    for key, value in unset(unset(True) == unset(False) or probe_env().action.discrete).items():
+    missing = unset(discrete=True)
+    if missing != unset(discrete=False):
+        missing = unset(probe_env().action.discrete)
+    for key, value in missing.items():
         _assign(settings, key.split("."), value)
 
 

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from headrace.config.algorithms import AlgoSettings, settings_class
+from headrace.config.algorithms.sequential import LONGEST_SEQUENCE
 from headrace.config.section import (
     AnyPlugin,
     Count,
@@ -342,9 +343,12 @@ class Config(Section):
         replay, topology, groups = self.replay, self.topology, self.algo.group_names
         for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
-        for key in ("updates_per_step", "prioritized") if self.algo.learns_from_queue else ():
-            if getattr(replay, key) != ReplaySettings.model_fields[key].default:
-                raise ValueError(f"replay.{key}: has no effect, as {self.algo.name} uses each fresh sequence once")
+        if self.algo.learns_from_queue and self.algo.n_step < LONGEST_SEQUENCE:
+            least = (self.algo.batch_size + topology.samplers * self.sampler.envs) * self.algo.n_step
+            if replay.capacity < least:
+                raise ValueError(
+                    f"replay.capacity: must be at least {least}, to hold a batch and a sequence of each env"
+                )
         if replay.priority == "cost" and not (replay.prioritized and "cost_critic" in groups):
             raise ValueError("replay.priority: cost needs replay.prioritized, and an algorithm with a cost critic")
         if self.algo.limit is not None and self.eval.max_episode_steps:

@@ -39,12 +39,8 @@ class Preflight:
         """`others` are for further seeds, whose replays need the disk too."""
         of_env = self.examination.findings
         uncured = [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
-        return (
-            uncured
-            + self._of_keys(config)
-            + self._of_eval_env(config)
-            + _room([config, *others], self.examination.spaces)
-        )
+        of_config = _ignored(config, spaces := self.examination.spaces) + self._of_keys(config)
+        return uncured + of_config + self._of_eval_env(config) + _room([config, *others], spaces)
 
     def clear(self, config: Config, *others: Config) -> None:
         """For training."""
@@ -76,6 +72,17 @@ class Preflight:
         except ConfigError as error:
             return [Finding(text=f"eval.{error}", is_error=True)]
         return []
+
+
+def _ignored(config: Config, spaces: Spaces) -> list[Finding]:
+    """No error, so that one file can serve several algorithms."""
+    findings, usual = [], config.algo.usual(spaces.action.discrete)
+    for key in config.algo.ignores:
+        section, name = key.split(".")
+        settings = getattr(config, section)
+        if getattr(settings, name) != usual.get(key, type(settings).model_fields[name].default):
+            findings.append(Finding(text=f"{key} has no effect on {config.algo.name}"))
+    return findings
 
 
 def _room(configs: list[Config], spaces: Spaces) -> list[Finding]:

@@ -14,8 +14,7 @@ from headrace.launcher.restarts import Milestones
 from headrace.network import check_closed
 from headrace.runs.disk import naming_a_full_disk
 from headrace.runs.folder import RunFolder
-from headrace.runs.shelf import Shelf
-from headrace.runs.status import final_summary
+from headrace.runs.status import saved_state
 from headrace.runs.summary import Summary
 from headrace.services.replay.ledger import StoredRows
 from headrace.spaces import Spaces
@@ -34,8 +33,7 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
     check_closed(config.network)
     with naming_a_full_disk(folder.path), folder.lock("run"), _outlast_orphans(folder) as crew_lock:
         folder.lock("updater").close()  # a service command may be training here
-        newest = Shelf(folder).newest()
-        summary = final_summary(folder, config.steps, newest.checkpoint.counters) if newest else None
+        _, summary = saved_state(folder, config.steps)
         if summary and summary.eval_return is not None:
             log.warning(
                 "Nothing to train: %s has its %d steps. Raise --steps, or choose another --out to start afresh.",

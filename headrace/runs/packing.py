@@ -9,8 +9,7 @@ from typing import IO
 from headrace.config.files import to_yaml
 from headrace.config.schema import NetworkSettings
 from headrace.runs.folder import RunFolder
-from headrace.runs.shelf import Shelf
-from headrace.runs.status import final_summary
+from headrace.runs.status import saved_state
 
 
 def write_archive(folder: RunFolder, stream: IO[bytes]) -> None:
@@ -20,8 +19,7 @@ def write_archive(folder: RunFolder, stream: IO[bytes]) -> None:
     network = NetworkSettings(max_message_bytes=config.network.max_message_bytes)
     log = config.log.model_copy(update={"metrics_port": 0})
     elsewhere = config.model_copy(update={"store": None, "network": network, "log": log})
-    newest = Shelf(folder).newest()
-    is_finished = newest and final_summary(folder, config.steps, newest.checkpoint.counters)
+    _, is_finished = saved_state(folder, config.steps)
     root = Path(config.run_name if not Path(config.run_name).is_absolute() else folder.path.name)
     with tarfile.open(fileobj=stream, mode="w|") as archive:
         for path in folder.results():

@@ -54,12 +54,17 @@ def final_summary(folder: RunFolder, steps: int, saved: Counters) -> Summary | N
     return summary if summary and current and summary.env_steps >= steps else None
 
 
+def saved_state(folder: RunFolder, steps: int) -> tuple[Counters, Summary | None]:
+    """The newest checkpoint's counters, and the summary if that is final."""
+    newest = Shelf(folder).newest()
+    saved = newest.checkpoint.counters if newest else Counters()
+    return saved, final_summary(folder, steps, saved)
+
+
 def read_status(config: Config) -> Status:
     """The folder need not be on this machine: what the store knows takes precedence."""
     folder = RunFolder(config.out)
-    newest = Shelf(folder).newest()
-    saved = newest.checkpoint.counters if newest else Counters()
-    summary = final_summary(folder, config.steps, saved)
+    saved, summary = saved_state(folder, config.steps)
     status = Status(
         name=config.run_name,
         state="finished" if summary else "stopped",

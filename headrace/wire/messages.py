@@ -45,7 +45,7 @@ class SampleSequences(BaseModel):
     kind: Literal["sample_sequences"] = "sample_sequences"
     rows: Id
     fresh: bool
-    """From the queue, which may hold fewer. Otherwise each starts at a random row."""
+    """From the queue, which may hold fewer. Otherwise each is any of those that are stored."""
     seed: Id
 
 
@@ -54,7 +54,7 @@ class Sampled(BaseModel):
 
     kind: Literal["sampled"] = "sampled"
     mass: Annotated[FiniteFloat, Field(ge=0)]
-    """The shard's rows, or the sum of their priorities."""
+    """The shard's rows or sequences, or the sum of their priorities."""
     least_priority: Annotated[float, Field(ge=0)]
 
 

@@ -55,11 +55,15 @@ class Learner:
             self._batches.prioritize(torch.cat([report[errors] for report in reports]))
         if ticket.report:
             values = {name: torch.cat([report[name].flatten() for report in reports]) for name in reports[0]}
+            actions = batch["action"]
+            if "valid" in batch:  # no padding enters a statistic
+                real = batch["valid"] * batch["weight"].unsqueeze(1) > 0
+                values, actions = {name: value[real.flatten()] for name, value in values.items()}, actions[real]
             answer.report = {
                 name: float((value.abs() if name in TD_ERRORS.values() else value).mean())
                 for name, value in values.items()
             }
-            tensors["actions"] = batch["action"].flatten().float()
+            tensors["actions"] = actions.flatten().float()
             if "value" in values:
                 tensors["values"] = values["value"]
         return answer, tensors

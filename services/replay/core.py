@@ -50,7 +50,6 @@ class Shard:
         self._selector = (
             Prioritized(self.ring, folder, replay.alpha, replay.epsilon) if replay.prioritized else Uniform(self.ring)
         )
-        self._sequence_length = config.algo.n_step
         self.queue = queue.Queue(self.ring, folder, config.algo.n_step) if config.algo.learns_from_queue else None
         self._numbers = spaces.observations.numbers // spaces.observation.frames
         sizes = TALLY_FILES.copy()
@@ -124,13 +123,11 @@ class Shard:
     def _sample_sequences(self, request: SampleSequences) -> Message:
         if self.queue is None or request.rows * row_bytes(self._layout) > self._max_bytes:
             raise BadMessage(f"this run has no use for {request.rows} sequences")
-        if request.fresh:
-            sequences = self.ring.sequences(*self.queue.take(request.rows))
-        else:
-            rows, _ = self._draw(request.rows if self.ring.size else 0, np.random.default_rng(request.seed))
-            sequences = self.ring.sequences(rows, self._sequence_length)
+        random = np.random.default_rng(request.seed)
+        chosen = self.queue.take(request.rows) if request.fresh else self.queue.replay(request.rows, random)
+        sequences = self.ring.sequences(*chosen)
         columns = {name: sequences[name] for name in sequence_layout(self._layout, 1)}
-        return Message(Sampled(mass=self.ring.size, least_priority=1), columns)
+        return Message(Sampled(mass=self.queue.stored, least_priority=1), columns)
 
     def _sum_up(self, chunk: Columns, episodes: Columns) -> Columns:
         tally, first = np.array(Tally.of(chunk, episodes)), TALLY_FILES["episodes"]

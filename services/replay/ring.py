@@ -82,7 +82,7 @@ class Ring:
         """Up to `n_step` steps from each row on, stopping at an episode's end or at the env's newest step."""
         return self._walk(rows, n_step)[0]
 
-    def sequences(self, rows: Array, most_steps: Array | int) -> Columns:
+    def sequences(self, rows: Array, most_steps: Array) -> Columns:
         """From each row on, as in `sequence_layout`. They stop where windows do."""
         steps, length = [rows], np.ones(len(rows), dtype=np.int32)
         while (goes_on := ((link := self._link[steps[-1] % self.capacity]) > 0) & (length < most_steps)).any():

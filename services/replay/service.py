@@ -1,5 +1,6 @@
 """The replay service: a shard behind a socket."""
 
+import logging
 from contextlib import suppress
 
 from headrace.errors import ConfigError, InUse
@@ -9,10 +10,12 @@ from headrace.services.replay.rebuilding import open_shard
 from headrace.wire.messages import Added, AddRows, Message, SampleSequences
 from headrace.wire.server import POLL_MILLISECONDS, Server
 
+log = logging.getLogger(__name__)
+
 
 class ReplayService:
     def __init__(self, runtime: Runtime, index: int | None) -> None:
-        self._runtime = runtime
+        self._runtime, self._has_overflowed = runtime, False
         config, metrics = runtime.config, runtime.metrics
         folder = RunFolder(config.out)
         self._index = self._lock_shard(folder, index)
@@ -57,6 +60,9 @@ class ReplayService:
         if (queue := self._shard.queue) is not None and queue.dropped_steps:
             self._runtime.metrics.drop("queue_overflow", queue.dropped_steps)
             queue.dropped_steps = 0
+            if not self._has_overflowed:
+                self._has_overflowed = True
+                log.warning("sequences were overwritten before they were used, long ones first; raise replay.capacity")
         self._runtime.board.publish(self._shard.state(), self._index)
 
     def _lock_shard(self, folder: RunFolder, index: int | None) -> int:

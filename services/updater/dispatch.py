@@ -136,7 +136,7 @@ class Dispatcher:
             share, update.steps = tensors["gradient"], update.steps + (answer.steps or 0)
             update.gradient = share if update.gradient is None else update.gradient.add_(share)
         for name, mean in answer.report.items():
-            update.report[name] = update.report.get(name, 0.0) + mean * ticket.rows / self._batch_size
+            update.report[name] = update.report.get(name, 0.0) + mean * (answer.steps or ticket.rows)
         update.awaited -= 1
         if update.awaited:
             return
@@ -146,7 +146,8 @@ class Dispatcher:
         if update.steps:  # from a mean over sequences to one over their steps
             update.gradient.mul_(self._batch_size / update.steps)
         if self._apply(ticket, update.gradient) and ticket.report:
-            self.reports.add(update.report, tensors | {"gradient": update.gradient}, ticket.groups)
+            means = {name: total / (update.steps or self._batch_size) for name, total in update.report.items()}
+            self.reports.add(means, tensors | {"gradient": update.gradient}, ticket.groups)
 
     def _apply(self, ticket: Ticket, gradient: Tensor) -> bool:
         staleness = self._updater.counters.updates - ticket.version

@@ -4,9 +4,6 @@ from headrace.config.schema import Config
 from headrace.runs.checkpoints import Counters
 from headrace.seeds import random_stream
 
-LONGEST_STRIDE = 1000
-"""Of the steps that samplers are granted for one sequence, where those are whole episodes."""
-
 
 class Intake:
     """It cannot deadlock: samplers pause only while a whole batch is waiting."""
@@ -18,15 +15,17 @@ class Intake:
         self._config, self._counters, self._batch_size = config, counters, config.algo.batch_size
         self._replay_ratio: float = getattr(config.algo, "replay_ratio", 0)
         self._queued = self._under_way = 0
+        self._episodes = 0.0
 
     @property
     def owed(self) -> int:
         """Updates that could start now, or have."""
         return self._under_way + self._counters.replays_owed + self._queued // self._batch_size
 
-    def note(self, queued: int, under_way: list[bool]) -> None:
+    def note(self, queued: int, under_way: list[bool], episodes: float = 0) -> None:
         """`under_way` says of each open round whether it is fresh. Those may not have taken their sequences yet."""
         self._queued, self._under_way = max(0, queued - sum(under_way) * self._batch_size), len(under_way)
+        self._episodes = episodes
 
     def start_update(self) -> bool | None:
         """Whether it is fresh. None if there is nothing for one."""
@@ -49,5 +48,6 @@ class Intake:
         return env_steps
 
     def sample_below(self, updates: int) -> int:
-        stride = min(self._config.algo.n_step, LONGEST_STRIDE)
+        """Enough for the sequences that a batch lacks, at their likely length."""
+        stride = min(self._config.algo.n_step, max(1, int(self._counters.env_steps // max(1, self._episodes))))
         return self._counters.env_steps + max(0, (self._batch_size - self._queued) * stride + self._config.replay.slack)

@@ -146,7 +146,8 @@ class UpdaterService:
             self._manifest.shards = len(shards)
             self._folder.write_manifest(self._manifest)
         if self._updater.intake:
-            self._updater.intake.note(sum(shard.queued for shard in shards), self._dispatcher.under_way)
+            queued = sum(shard.queued for shard in shards)
+            self._updater.intake.note(queued, self._dispatcher.under_way, shards.tally.episodes)
         counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 

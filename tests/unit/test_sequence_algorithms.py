@@ -13,6 +13,7 @@ from headrace.algorithms.a3c import v_trace
 from headrace.algorithms.acer import policy_slope, retrace, within_trust_region
 from headrace.algorithms.returns import n_step_return
 from headrace.config.loading import load_config
+from headrace.launcher.preflight import Preflight
 from headrace.services.learner.gradients import GradientEngine
 
 
@@ -96,7 +97,7 @@ def test_padding_changes_no_gradient_and_no_report(name, env):
     engine = GradientEngine(model, config.learner, 8, 8, cores=1)
     for each in (batch, scrambled):
         (report,) = engine.compute(tuple(model.groups), each)
-        results.append(torch.cat([engine.gradient, *report.values()]))
+        results.append(torch.cat([engine.gradient, *(values[batch["valid"] > 0] for values in report.values())]))
     torch.testing.assert_close(*results)
 
 
@@ -149,5 +150,11 @@ def test_an_algorithms_own_defaults_suit_the_actions_and_yield_to_the_user():
         1,
         100_000,
     )
-    with pytest.raises(ConfigError, match="updates_per_step: has no effect"):
-        settings("CartPole-v1", replay={"updates_per_step": 2})
+    with pytest.raises(ConfigError, match=r"replay\.capacity: must be at least 512"):
+        settings("CartPole-v1", replay={"capacity": 500})
+
+
+def test_a_setting_that_has_no_effect_is_pointed_out():
+    preflight = Preflight()
+    config = load_config({"env": "CartPole-v1", "algo": "a3c", "replay.updates_per_step": 2}, probe=preflight.probe)
+    assert [finding.text for finding in preflight.findings(config)] == ["replay.updates_per_step has no effect on a3c"]

@@ -95,8 +95,19 @@ def test_a_sequence_waits_for_its_last_step_and_is_whole_across_chunks_and_the_w
     assert taken["reward"].tolist() == [[4, 5, 6, 7], [8] * 4] and taken["terminated"].tolist() == [False, True]
 
 
+def test_replay_draws_each_step_as_often_as_any_other(tmp_path):
+    config = config_for("tiny_envs:Echo-v0", n_step=4)
+    shard = Shard(config, small_model(config).spaces, tmp_path, 99)
+    shard.add(steps(range(10), 1, ended=[9]))
+    drawn = draw(shard, 3000, fresh=False)
+    counts = np.bincount(drawn["reward"][np.arange(4) < drawn["length"][:, None]].astype(int))
+    assert counts.tolist() == pytest.approx([1000] * 10, rel=0.1)
+
+
 def test_an_overfilled_queue_drops_its_oldest_steps_and_counts_them():
-    config = small_config(algo={"name": "a3c", "n_step": 5}, sampler={"envs": 1}, replay={"capacity": 20, "warmup": 0})
+    config = small_config(
+        algo={"name": "a3c", "n_step": 5, "batch_size": 2}, sampler={"envs": 1}, replay={"capacity": 20, "warmup": 0}
+    )
     with (
         closing(Runtime(config, "updater", Pulse(600))) as updater,
         closing(Runtime(config, "replay", Pulse(600))) as own,
@@ -110,11 +121,15 @@ def test_an_overfilled_queue_drops_its_oldest_steps_and_counts_them():
 
 
 def test_samplers_pause_only_while_a_whole_batch_waits():
-    intake = Intake(small_config(algo={"name": "a3c", "batch_size": 4, "n_step": 5}, replay={"slack": 0}), Counters())
+    intake = Intake(
+        small_config(algo={"name": "a3c", "batch_size": 4, "n_step": 5}, replay={"slack": 0}), Counters(env_steps=100)
+    )
     for queued, owed, room in ((0, 0, 20), (3, 0, 5), (4, 1, 0), (9, 2, 0)):
         intake.note(queued, [])
-        assert (intake.owed, intake.sample_below(0)) == (owed, room)
+        assert (intake.owed, intake.sample_below(0)) == (owed, 100 + room)
     assert [intake.start_update() for _ in range(3)] == [True, True, None]
+    intake.note(0, [], episodes=50)
+    assert intake.sample_below(0) == 100 + 4 * 2
 
 
 @pytest.mark.parametrize(("env_steps", "mean"), [(100, 0), (101, 2.5)])
@@ -128,14 +143,15 @@ def test_replayed_batches_follow_each_fresh_one_as_poisson_says_once_warm_up_is_
 
 
 @pytest.mark.parametrize("learners", [2, 3])
-def test_the_gradient_is_the_mean_over_valid_steps_however_many_learners_share_them(tmp_path, learners):
+def test_the_gradient_is_the_mean_over_valid_steps_however_many_learners_share_them(tmp_path_factory, learners):
     def gradient(count, batch_size):
         config = config_for("tiny_envs:Echo-v0", n_step=6, batch_size=batch_size)
         model = small_model(config)
-        shard = Shard(config, model.spaces, tmp_path / f"{count}-{batch_size}", 99)
+        shard = Shard(config, model.spaces, tmp_path_factory.mktemp("shard"), 99)
         shard.add(steps(np.linspace(0, 1, 12), 1, ended=[0, 2], terminated=[8, 11]))
         updater, applied = Updater(config, model, 99), []
-        updater.apply = lambda gradient, groups: not applied.append(gradient.clone())
+        apply = updater.apply
+        updater.apply = lambda gradient, groups: applied.append(gradient.clone()) or apply(gradient, groups)
         dispatcher = Dispatcher(config, updater, 0, Metrics("updater"))
         updater.intake.note(batch_size, [])
         for index in range(count):
@@ -143,7 +159,7 @@ def test_the_gradient_is_the_mean_over_valid_steps_however_many_learners_share_t
         for index, ticket in dispatcher.assign(1).items():
             learner = Learner(config, model, [DirectLink(shard.sample)], index, 1, Metrics("learner"))
             dispatcher.receive(*learner.compute(ticket))
-        return applied[0].numpy()
+        return np.append(applied[0].numpy(), dispatcher.reports.take_means()["critic_loss"])
 
     np.testing.assert_allclose(gradient(learners, 4), gradient(1, 4), atol=1e-6)
     np.testing.assert_allclose(gradient(learners, 12), gradient(1, 4), atol=1e-6, err_msg="the queue had too few")

@@ -1,6 +1,6 @@
 """The settings of ACER and A3C, which learn from sequences that the latest policies have played."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -36,6 +36,7 @@ class SequenceSettings(AlgoSettings):
 class A3cSettings(SequenceSettings):
     implementation = "headrace.algorithms.a3c:A3c"
     discrete_actions = None
+    ignores = ("replay.updates_per_step", "replay.prioritized", "replay.warmup", "algo.tau")
 
     name: str = "a3c"
     lr: Positive = 3e-3
@@ -64,7 +65,8 @@ class A3cSettings(SequenceSettings):
 
 class AcerSettings(SequenceSettings):
     implementation = "headrace.algorithms.acer:Acer"
-    discrete_actions: ClassVar[Literal[True]] = True
+    discrete_actions = True
+    ignores = ("replay.updates_per_step", "replay.prioritized")
 
     name: str = "acer"
     clip: Positive | None = 40.0

@@ -2,9 +2,9 @@
 
 import math
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from headrace.config.algorithms.base import AlgoSettings, Schedule
 from headrace.config.algorithms.exploration import EpsilonSettings
@@ -26,6 +26,9 @@ class QLearningSettings(AlgoSettings):
     discrete_actions = True
     group_names = ("table",)
     takes_indices = True
+    ignores = tuple(
+        f"algo.{key}" for key in ("hidden", "activation", "layer_norm", "encoder", "clip", "tau", "policy_period")
+    )
 
     name: str = "q-learning"
     exploration: EpsilonSettings = EpsilonSettings()
@@ -35,6 +38,12 @@ class QLearningSettings(AlgoSettings):
     lr_floor: Share = 0.005
     initial_value: Number = 0.0
     """Of each entry. Above the true values, it draws the policy to what it has not tried."""
+
+    @model_validator(mode="after")
+    def _has_one_rate(self) -> Self:
+        if self.groups:
+            raise ValueError("groups: the table has no optimizer; set algo.lr")
+        return self
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
