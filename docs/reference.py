@@ -88,6 +88,8 @@ def algorithms():
                 intro += (
                     f"\n\nOther defaults{kind}: {', '.join(f'`{key}: {value}`' for key, value in changed.items())}."
                 )
+        if section.ignores:
+            intro += f"\n\nThese have no effect on it: {', '.join(f'`{key}`' for key in section.ignores)}."
         page += table(name, intro, own).replace("## ", "### ", 1)
     return page
 

@@ -78,7 +78,7 @@ class ReplaySettings(Section):
     capacity: PositiveCount = 1_000_000
     """Steps kept, over all shards."""
     warmup: Count = 1000
-    """Steps with uniform actions, before the first update."""
+    """Steps with uniform actions, before the first update. For ACER, steps before the first replayed batch."""
     updates_per_step: Positive | None = 1.0
     """After warm-up; may be a fraction. `null` lets both sides run free (not in `single`)."""
     slack: Count = 256

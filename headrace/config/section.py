@@ -35,6 +35,8 @@ USUAL_NAMES = {
     "features_extractor_class": "encoder",
     "n_envs": "envs",
     "n_stack": "frame_stack",
+    "epsilon": "exploration",
+    "a2c": "a3c",
 }
 """What other libraries call our keys."""
 MISPLACED = {"learning_rate": "algo.lr", "max_episode_steps": "env.max_episode_steps", "gamma": "algo.gamma"}
@@ -60,7 +62,7 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
         return f"did you mean {MISPLACED[word]}?"
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {names[nearest[0]]}?"
-    return otherwise or f"choose from {', '.join(names.values())}"
+    return otherwise or (f"choose from {', '.join(names.values())}" if names else "this section takes none")
 
 
 class UnknownKey(ValueError):

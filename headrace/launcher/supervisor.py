@@ -46,6 +46,11 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
         _supervise(config, spaces, folder, crew_lock, show_progress)
         summary = folder.summary()
         assert summary
+        if config.algo.learns_from_queue and not summary.updates:
+            log.warning(
+                "No update was made: one takes algo.batch_size, %d, whole sequences of up to algo.n_step steps each.",
+                config.algo.batch_size,
+            )
         return summary
 
 

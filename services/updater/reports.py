@@ -43,6 +43,7 @@ class Reports:
         """Since the last call."""
         means = {name: sum(values) / len(values) for name, values in self._reports.items()}
         self._reports.clear()
+        self._tickets.clear()  # so that each row has a report, however few its updates
         return means
 
     def histograms(self) -> dict[str, Tensor]:

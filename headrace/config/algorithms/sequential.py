@@ -10,11 +10,17 @@ from headrace.config.section import NonNegative, Positive, PositiveCount, Share
 from headrace.spaces import Layout, Spaces
 
 LONGEST_SEQUENCE = 100_000
-SequenceLength = Annotated[
-    PositiveCount,
-    Field(le=LONGEST_SEQUENCE),
-    BeforeValidator(lambda value: LONGEST_SEQUENCE if str(value).lower() == "episode" else value),
-]
+
+
+def _steps_or_episode(value: Any) -> Any:
+    if isinstance(value, str) and value.isalpha():
+        if value.lower() != "episode":
+            raise ValueError(f"should be a number of steps, or episode, not {value}")
+        return LONGEST_SEQUENCE
+    return value
+
+
+SequenceLength = Annotated[PositiveCount, Field(le=LONGEST_SEQUENCE), BeforeValidator(_steps_or_episode)]
 
 
 class SequenceSettings(AlgoSettings):

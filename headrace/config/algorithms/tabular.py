@@ -11,6 +11,7 @@ from headrace.config.algorithms.exploration import EpsilonSettings
 from headrace.config.section import Number, Share
 from headrace.errors import ConfigError
 from headrace.spaces import Spaces
+from headrace.spaces.space import name_of
 from headrace.system import memory_bytes
 
 ENTRY_BYTES = 8
@@ -51,9 +52,10 @@ class QLearningSettings(AlgoSettings):
 
     def check_spaces(self, spaces: Spaces) -> None:
         observations = spaces.observations
-        if observations.numbers or observations.pixels:
+        for leaf in (leaf for leaf in observations.leaves if not leaf.space.classes):
             raise ConfigError(
-                "algo: q-learning needs Discrete or MultiDiscrete observations, or Tuples of them; use dqn"
+                f"algo: q-learning needs Discrete or MultiDiscrete observations, but {name_of(leaf.path)} is neither; "
+                "declare it as one if it holds whole numbers, or use dqn"
             )
         entries = math.prod(observations.classes.tolist()) * spaces.action.n
         if (size := entries * ENTRY_BYTES) > (room := min(MOST_BYTES, memory_bytes() // COPIES)):
