@@ -71,15 +71,27 @@ def table(title, intro, lines):
     )
 
 
+def keys(lines):
+    return {key.split(".")[1] for key, *_ in lines}
+
+
 def algorithms():
-    """The keys that all have, and then for each algorithm what it adds to the one it builds on, or changes."""
+    """The keys that all have, and then for each algorithm how it differs from the nearest one before it."""
     page = table("algo", AlgoSettings.__doc__, rows(AlgoSettings, "algo."))
-    names = {section: f"`{name}`" for name, section in ALGORITHMS.items()}
+    earlier = {"above": set(rows(AlgoSettings, "algo."))}
     for name, section in ALGORITHMS.items():
-        parent = next(base for base in section.__mro__[1:] if base in names or base is AlgoSettings)
-        inherited = set(rows(parent, "algo."))
-        own = [row for row in rows(section, "algo.") if row not in inherited and row[0] != "algo.name"]
-        intro = f"As {names.get(parent, 'above')}, but for these."
+        lines = [row for row in rows(section, "algo.") if row[0] != "algo.name"]
+        parent = min(
+            earlier, key=lambda other: len(set(lines) - earlier[other]) + len(keys(earlier[other]) - keys(lines))
+        )
+        own, lacking = (
+            [row for row in lines if row not in earlier[parent]],
+            keys(earlier[parent]) - keys(lines) - {"name"},
+        )
+        earlier[f"`{name}`"] = set(lines)
+        intro = "The keys above, and these." if parent == "above" else f"As {parent}, and these."
+        if lacking:
+            intro += f" It has no {', '.join(f'`algo.{key}`' for key in sorted(lacking))}."
         if groups := {group: own.model_dump(exclude_none=True) for group, own in section.group_defaults.items()}:
             intro += f" Unless `algo.groups` says otherwise: `{json.dumps(groups).replace(chr(34), '')}`."
         for kind, usual in {"": section.usual(True), ", for continuous actions": section.usual(False)}.items():

@@ -183,3 +183,16 @@ def test_a_run_folder_of_format_1_opens_whole_and_resumes(name):
     assert before <= rows_of(run) and status_once(run, bool).replay_size == 400
     arrays = Shelf(RunFolder(run)).newest().checkpoint.arrays
     assert {array.item() for key, array in arrays.items() if key.endswith("/steps")} == {400}
+
+
+@pytest.mark.parametrize("name", ["sac-lagrangian", "fac", "rac", "acer", "a3c", "q-learning"])
+def test_the_other_algorithms_folders_of_format_1_open_whole_and_resume(name):
+    run = shutil.copytree(TESTS / "fixtures/format-1" / name, Path("run"))
+    expected = json.loads((TESTS / "fixtures/format-1/expected.json").read_text())[name]
+    assert headrace.load(run, "latest").model.weights.abs().sum() == pytest.approx(expected["weights"], rel=1e-5)
+    rows = sum(float(row[column].sum()) for row in stored_windows(run) for column in expected["columns"])
+    assert rows == pytest.approx(expected["rows"])
+    before, updates = progress(run), status_once(run, bool).updates
+    resumed = train_here(**read_yaml(run / "config.yaml") | {"steps": 300, "replay.capacity": 1000})
+    assert resumed.summary["updates"] > updates and progress(run)[: len(before)] == before
+    assert resumed.summary.get("training_cost", 0) >= before[-1].get("training_cost", 0)

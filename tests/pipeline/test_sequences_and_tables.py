@@ -1,9 +1,12 @@
 """ACER, A3C and Q-learning, through the whole pipeline. Echo scores 10 at best, and about 5 without learning."""
 
+import os
+import signal
+
 import numpy as np
 import onnxruntime
 import pytest
-from support import SMALL, progress, train_here
+from support import SMALL, cli_in_background, progress, save_config, small_config, status_once, train_here
 
 import headrace
 from headrace.results.onnx_file import write_onnx
@@ -62,3 +65,20 @@ def test_stacked_frames_come_as_sequences_and_single_mode_repeats():
     assert first.summary["updates"] > 10 and headrace.load(first).model.weights.equal(
         headrace.load(second).model.weights
     )
+
+
+def test_the_queue_goes_on_after_its_shard_and_its_updater_are_killed(tmp_path):
+    config = small_config(
+        DISCRETE, algo=QUICK | {"name": "acer"}, steps=10**9, out="run", log={"checkpoint_seconds": 1}
+    )
+    with cli_in_background("train", save_config(tmp_path / "config.yaml", config)):
+        status = status_once("run", lambda status: status.updates > 20)
+        for role in ("replay", "updater"):
+            (victim,) = [service.pid for service in status.services if service.role == role]
+            os.kill(victim, signal.SIGKILL)
+
+            def has_gone_on(now, before=status, role=role, victim=victim):
+                successors = [service for service in now.services if service.role == role and service.pid != victim]
+                return successors and now.env_steps > before.env_steps + 5000 and now.updates > before.updates + 200
+
+            status = status_once("run", has_gone_on)
