@@ -15,6 +15,7 @@ MPG, GOAL, SEEDS = CONFIG["algo"], -30, (0, 1, 2)
 ARMS = {
     "mpg": MPG,
     "td3": {"name": "td3", "gamma": 0.98, "clip": 3} | {key: MPG[key] for key in ("hidden", "lr")},
+    "data-only": MPG | {"gradient": "data"},
     "model-only": MPG | {"gradient": "model", "horizon": 25},
     "defaults": {key: MPG[key] for key in ("name", "model", "hidden", "lr")},
     "no-bias": MPG | {"model": {"id": MPG["model"], "kwargs": {"bias": 0}}},

@@ -1,11 +1,11 @@
-# The model is biased on purpose, and a short rollout piles up less of that. For the baselines, see benchmarks/model.py.
+# The model is biased on purpose, so the data takes over early. For the baselines, see benchmarks/model.py.
 env: headrace.tasks:PathTracking-v0
 algo:
   name: mpg
   model: headrace.tasks.path_tracking.model:step
   horizon: 10
   all_actions: true
-  mix_updates: 4000
+  mix_updates: 600
   hidden: [128, 128]
   lr: 3e-4
 preprocess:
@@ -15,7 +15,7 @@ preprocess:
   reward_scale: 0.01
 sampler: {envs: 8}
 replay: {updates_per_step: 0.25, warmup: 3000}
-steps: 43000
+steps: 27000
 eval:
   every: 2000
   info: [lateral_error, heading_error, speed_error]

@@ -69,6 +69,11 @@ class Critics(nn.Module):
         inputs = torch.cat([self.encoder(observation), action], dim=1)
         return torch.cat([member(inputs) for member in self.members], dim=1)
 
+    def start_at_zero(self) -> None:
+        for member in self.members:
+            for parameter in member.layers[-1].parameters():  # type: ignore[index, union-attr]
+                parameter.data.zero_()
+
     def first(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.members[0](torch.cat([self.encoder(observation), action], dim=1)).squeeze(1)
 

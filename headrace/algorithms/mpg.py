@@ -37,6 +37,9 @@ class Mpg(Td3):
     def __init__(self, settings: MpgSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         self._spaces = spaces
+        # A rollout ends in the critic's value, and that of a random one can drown the model's rewards.
+        for critic in (self.critic, self.target_critic):
+            critic.start_at_zero()
         self._all_actions = settings.gradient == "model" if settings.all_actions is None else settings.all_actions
 
     @cached_property
