@@ -3,25 +3,32 @@
 import argparse
 import tempfile
 import time
+from contextlib import closing
 from statistics import median
 
 import headrace
+from headrace.evaluation import Evaluator
 from headrace.runs.folder import RunFolder
 from headrace.runs.progress import read_progress
+from headrace.tally import Results
 
-ENV, GOAL, EVERY, EPISODES, SEEDS = "CartPole-v1", 475, 5000, 10, range(5)
+ENV, GOAL, EVERY, EPISODES, SEEDS = "CartPole-v1", 475, 5000, 10, range(9)
 A3C_STEPS, A2C_STEPS = 300_000, 500_000
 
 
 def headrace_reaches(seed, steps, **settings):
-    """The env steps, and the seconds since the first 1,000. Its evaluator plays meanwhile, on the same cores."""
+    """The env steps, and the seconds since the first 1,000. As for A2C, the snapshots are scored off the clock."""
     with tempfile.TemporaryDirectory() as out:
-        scoring = {"eval": {"every": EVERY, "episodes": EPISODES, "milestones": GOAL}, "log": {"every": 1000}}
+        scoring = {"eval": {"every": steps, "episodes": 1}, "log": {"every": 1000, "snapshot_every": EVERY}}
         run = headrace.train(ENV, seed=seed, steps=steps, out=out, progress=False, **scoring, **settings)
-        (reached,), first = run.summary["milestones"], read_progress(RunFolder(run.path))[1][0]
-    if reached["env_steps"] is None:
-        return float("inf"), float("inf")
-    return reached["env_steps"], reached["wall_seconds"] - float(first["wall_seconds"])
+        folder = RunFolder(run.path)
+        clock = {int(row["env_steps"]): float(row["wall_seconds"]) for row in read_progress(folder)[1]}
+        for step in range(EVERY, steps + 1, EVERY):
+            policy = headrace.load(run, step)
+            with closing(Evaluator(folder.config(), policy.model)) as evaluator:
+                if Results.of(evaluator.play(EPISODES, "selection")).means()["eval_return"] >= GOAL:
+                    return step, clock[policy.env_steps] - min(clock.values())
+    return float("inf"), float("inf")
 
 
 def a2c_reaches(seed):

@@ -94,12 +94,11 @@ def algorithms():
             intro += f" It has no {', '.join(f'`algo.{key}`' for key in sorted(lacking))}."
         if groups := {group: own.model_dump(exclude_none=True) for group, own in section.group_defaults.items()}:
             intro += f" Unless `algo.groups` says otherwise: `{json.dumps(groups).replace(chr(34), '')}`."
-        for kind, usual in {"": section.usual(True), ", for continuous actions": section.usual(False)}.items():
-            changed = {key: value for key, value in usual.items() if not kind or section.usual(True).get(key) != value}
-            if changed:
-                intro += (
-                    f"\n\nOther defaults{kind}: {', '.join(f'`{key}: {value}`' for key, value in changed.items())}."
-                )
+        discrete, continuous = section.usual(True).items(), section.usual(False).items()
+        both = [item for item in discrete if item in continuous]
+        for kind, usual in {"": both, ", for discrete actions": discrete, ", for continuous ones": continuous}.items():
+            if listed := [f"`{key}: {value}`" for key, value in usual if not kind or (key, value) not in both]:
+                intro += f"\n\nOther defaults{kind}: {', '.join(listed)}."
         if section.ignores:
             intro += f"\n\nThese have no effect on it: {', '.join(f'`{key}`' for key in section.ignores)}."
         page += table(name, intro, own).replace("## ", "### ", 1)

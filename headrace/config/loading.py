@@ -107,8 +107,10 @@ def _add_usual(settings: dict[str, Any], probe_env: Callable[[], Spaces]) -> Non
         return
 
     def is_unset(key: str) -> bool:
-        *section, name = key.split(".")
-        given = (settings.get(section[0]) or {}) if section else settings
+        *path, name = key.split(".")
+        given: Any = settings
+        for section in path:
+            given = (given.get(section) or {}) if isinstance(given, dict) else given
         return isinstance(given, dict) and name not in given
 
     def unset(discrete: bool) -> dict[str, Any]:

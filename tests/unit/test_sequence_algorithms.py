@@ -144,13 +144,13 @@ def test_an_algorithms_own_defaults_suit_the_actions_and_yield_to_the_user():
         config = load_config({"env": env, "algo": "A3C"} | given)
         return config.sampler.envs, config.algo.gamma, config.algo.n_step
 
-    assert settings("CartPole-v1")[:2] == (16, 0.99) and settings("Pendulum-v1")[1] < 0.99
+    assert settings("CartPole-v1")[:2] == (16, 0.98) and settings("Pendulum-v1")[1] == 0.9
     assert settings("Pendulum-v1", sampler={"envs": 2}, **{"algo.gamma": 1, "algo.n_step": "episode"}) == (
         2,
         1,
         100_000,
     )
-    with pytest.raises(ConfigError, match=r"replay\.capacity: must be at least 512"):
+    with pytest.raises(ConfigError, match=r"replay\.capacity: must be at least 768"):
         settings("CartPole-v1", replay={"capacity": 500})
 
 

@@ -56,14 +56,17 @@ class A3cSettings(SequenceSettings):
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
-        usual = {
+        usual: dict[str, Any] = {
             "sampler.envs": 16,
             "sampler.chunk": 256,
             "sampler.weights_every": 256,
             "preprocess.reward": "normalize",
         }
         usual |= {"replay.capacity": 100_000, "replay.warmup": 0, "eval.every": 10_000, "log.every": 5000}
-        return usual if discrete else usual | {"algo.gamma": 0.9, "algo.trace_decay": 0.9, "algo.entropy_weight": 0}
+        if not discrete:
+            return usual | {"algo.gamma": 0.9, "algo.trace_decay": 0.9, "algo.entropy_weight": 0}
+        usual |= {"algo.gamma": 0.98, "algo.n_step": 32, "algo.batch_size": 8, "algo.entropy_weight": 0.003}
+        return usual | {"algo.lr": 2e-3, "algo.groups.critic.lr": 1e-2}
 
     def extra_columns(self, spaces: Spaces) -> Layout:
         return {"log_behaviour": ("float32", ())}
@@ -87,7 +90,7 @@ class AcerSettings(SequenceSettings):
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:
-        usual = {
+        usual: dict[str, Any] = {
             "sampler.envs": 8,
             "sampler.chunk": 128,
             "sampler.weights_every": 128,
