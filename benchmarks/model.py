@@ -18,7 +18,6 @@ ARMS = {
     "data-only": MPG | {"gradient": "data"},
     "model-only": MPG | {"gradient": "model", "horizon": 25},
     "defaults": {key: MPG[key] for key in ("name", "model", "hidden", "lr")},
-    "no-bias": MPG | {"model": {"id": MPG["model"], "kwargs": {"bias": 0}}},
 }
 # In `single` no evaluation is skipped. Its time counts, and is the same for each arm.
 MEASURED = {"topology.mode": "single", "eval.every": 600, "eval.episodes": 5, "log.every": 600}
