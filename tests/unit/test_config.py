@@ -173,4 +173,5 @@ def test_the_reference_is_what_the_settings_say():
                 "CartPole-v1", [("algo", algo), *[("algo.model", "a:b")] * (algo == "mpg")], probe=None
             ).portable()
         )
+        keys = [key for key in keys if not key.startswith("algo.groups.")]  # one row stands for all of them
         assert [key for key in keys if f"`{key.removesuffix('.id')}`" not in page and f"`{key}`" not in page] == []

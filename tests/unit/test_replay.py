@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import chunk, small_config
 
-from headrace.algorithms.losses import n_step_return
+from headrace.algorithms.returns import n_step_return
 from headrace.envs.drivers import probe_spaces
 from headrace.launcher.in_process import DirectLink
 from headrace.moments import Moments
