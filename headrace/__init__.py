@@ -1,6 +1,7 @@
 """Distributed reinforcement learning as small, independent services."""
 
-from headrace.api import Run, load, train
+from headrace.api import Run, load, session, train
+from headrace.client import Client, GatewayError
 from headrace.errors import ConfigError, RunFailed
 
-__all__ = ["ConfigError", "Run", "RunFailed", "load", "train"]
+__all__ = ["Client", "ConfigError", "GatewayError", "Run", "RunFailed", "load", "session", "train"]

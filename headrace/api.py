@@ -1,16 +1,19 @@
 """Training and loading from Python."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.config.loading import load_config
+from headrace.config.schema import RUNS
 from headrace.launcher.preflight import Preflight
 from headrace.launcher.supervisor import launch
 from headrace.runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    from headrace.launcher.local_session import LocalSession
     from headrace.policy import Policy
 
 
@@ -48,7 +51,30 @@ def train(
     return Run(config.out, launch(config, preflight.examination.spaces, progress).model_dump())
 
 
-def load(run: str | Path | Run, checkpoint: str | int = "best") -> "Policy":
+def session(
+    project: str,
+    observation_space: Any,
+    action_space: Any,
+    *,
+    algo: str | None = None,
+    out: str | Path | None = None,
+    retrain: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> "LocalSession":
+    """Learns behind a loop of your own, which calls the result's `predict` and `train_and_predict`.
+
+    The run is in `out`, by default runs/<project>, and goes on where it was. The spaces are Gymnasium's, or in the
+    protocol's form. `settings` are those of the protocol, or any top-level keys of the config.
+    """
+    from headrace.launcher.local_session import LocalSession  # torch takes seconds to import
+
+    request = {"project": project, "observation_space": observation_space, "action_space": action_space}
+    request |= {"algo": algo, "retrain": retrain, "settings": settings}
+    return LocalSession(request, Path(out or Path(RUNS, str(project))).expanduser().resolve(), progress)
+
+
+def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> "Policy":
     """The policy of a run's `best` or `latest` checkpoint, or of the one at a step. It needs no env."""
     from headrace.policy import Policy  # torch takes seconds to import
 

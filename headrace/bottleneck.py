@@ -34,7 +34,9 @@ def verdict(services: dict[Role, list[Presence]], control: Control | None, confi
     if control and control.finished:
         return "nothing: the run has finished"
     ending = control is not None and control.finishing
-    roles: tuple[Role, ...] = ("updater", "evaluator") if ending else ("updater", "replay", "sampler", "learner")
+    roles: tuple[Role, ...] = (
+        ("updater", "evaluator") if ending else ("updater", "replay", "sampler", "gateway", "learner")
+    )
     for role in roles:
         if (missing := needed[role] - len(services[role])) > 0:
             return f"the run waits for {missing} more {role}: start it, or read its log"
@@ -43,12 +45,16 @@ def verdict(services: dict[Role, list[Presence]], control: Control | None, confi
     if ending:
         return "the run waits for its last evaluation"
     if not control.updates and share("updater", "wait:learner") < NOTICEABLE:
-        return "warm-up: samplers collect the first steps"
+        return f"warm-up: {'samplers collect' if needed['sampler'] else 'clients bring'} the first steps"
     if config.topology.mode == "single":
         slowest = max(WORK, key=lambda role: share(role, *WORK[role]) * len(services[role]))
         return f"the services take turns, and {slowest}s take longest: in sync mode they work side by side"
     if share("learner", "wait:replay") > NOTICEABLE:
         return "learners wait for replay: add shards"
+    if not needed["sampler"]:
+        if limited and share("updater", "wait:sampler") < NOTICEABLE:
+            return "updates lag behind the clients: give learners more cores or a GPU, or lower replay.updates_per_step"
+        return "learners wait for clients" if limited else "nobody waits, as the limiter is off"
     if limited and share("updater", "wait:sampler") < NOTICEABLE:
         if share("updater", *WORK["updater"]) > share("learner", *WORK["learner"]):
             return "learners wait for the updater: give it a faster core, or raise algo.batch_size"

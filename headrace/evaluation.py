@@ -41,7 +41,7 @@ class Evaluator:
         if asked := {k: v for k, v in self.env.metadata.get("evaluation_kwargs", {}).items() if k not in env.kwargs}:
             self.env.close()
             self.env = make(**asked)
-        if self.env.spaces != model.spaces:
+        if not self.env.spaces.matches(model.spaces):
             raise ConfigError(f"{'eval.' * bool(config.eval.env)}env: {env.id} has other spaces than the policy has")
         if env != config.env:
             with preserving_global_generators():

@@ -12,13 +12,13 @@ LOOPBACK = "127.0.0.1"
 EVERYWHERE = "0.0.0.0"
 
 
-def read_secret() -> str | None:
-    if path := os.environ.get("HEADRACE_SECRET_FILE"):
+def read_secret(variable: str = "HEADRACE_SECRET") -> str | None:
+    if path := os.environ.get(f"{variable}_FILE"):
         try:
             return Path(path).read_text(encoding="utf-8-sig").strip() or None
         except (OSError, UnicodeError) as error:
-            raise ConfigError(f"HEADRACE_SECRET_FILE: cannot read {path}: {error}") from None
-    return os.environ.get("HEADRACE_SECRET") or None
+            raise ConfigError(f"{variable}_FILE: cannot read {path}: {error}") from None
+    return os.environ.get(variable) or None
 
 
 def is_local(host: str | None) -> bool:

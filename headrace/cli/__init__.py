@@ -22,6 +22,7 @@ app.command("eval")(results.evaluate)
 app.command()(plotting.plot)
 app.command()(results.export)
 app.command()(services.pack)
+app.command("serve")(services.serve_command)
 for _role in get_args(Role):
     app.command(_role, help=f"Run one {_role} service until it is stopped.")(services.service_command(_role))
 

@@ -8,7 +8,7 @@ import typer
 
 from headrace import api
 from headrace.cli.options import CheckpointOption, needing_extra
-from headrace.results.curves import group_runs
+from headrace.results.curves import find_runs, group_runs
 from headrace.results.intervals import describe_mean
 from headrace.runs.folder import RunFolder
 
@@ -37,7 +37,8 @@ def plot(
             raise typer.BadParameter("give one run, and either --region or --episodes")
         _plot_policy(runs[0], checkpoint, episodes, out)
     else:
-        panels = {y or "eval_return": group_runs(runs, x, y or "eval_return")}
+        first = y or ("eval_return" if any(run.config().evaluates for run in find_runs(runs)) else "episode_return")
+        panels = {first: group_runs(runs, x, first)}
         for column in () if y else BESIDE_THE_RETURN:
             if groups := group_runs(runs, x, column, optional=True):
                 panels[column] = groups

@@ -1,4 +1,4 @@
-"""The commands that containers run: one service, `status` and `pack`."""
+"""The commands that containers run: one service, `serve`, `status` and `pack`."""
 
 import logging
 import sys
@@ -11,9 +11,13 @@ import typer
 
 from headrace.cli.options import JsonOption, NameOption, OutOption, SetOption, overrides
 from headrace.config.deployment import load_service_config
-from headrace.config.schema import Config, Role
+from headrace.config.gateway import ServeSettings
+from headrace.config.schema import RUNS, Config, Role
+from headrace.config.validation import validate
 from headrace.errors import ConfigError, RunFailed
-from headrace.launcher.worker import serve
+from headrace.launcher.placements import set_up_torch
+from headrace.launcher.worker import log_to, serve
+from headrace.network import LOOPBACK
 from headrace.runs.folder import RunFolder
 from headrace.runs.packing import write_archive
 from headrace.runs.status import read_status
@@ -37,7 +41,8 @@ def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
         typer.echo(state.model_dump_json())
         return
     score = "" if state.eval_return is None else f", eval {state.eval_return:.1f}"
-    counts = f"step {state.env_steps}/{state.steps}, {state.updates} updates, {state.replay_size} in replay"
+    limit, owed = f"/{state.steps}" * bool(state.steps), f" ({state.updates_owed} owed)" * bool(state.updates_owed)
+    counts = f"step {state.env_steps}{limit}, {state.updates} updates{owed}, {state.replay_size} in replay"
     typer.echo(f"{state.name} {state.state}: {counts}{score}")
     if state.eval_cost is not None:
         cost = describe_cost(state.eval_cost, state.cost_limit, state.eval_over_limit)
@@ -59,6 +64,27 @@ def pack(run: LiveRunArgument = None) -> None:
         raise ConfigError("pack writes a tar archive: add `| tar x` or `> run.tar`, and give docker no terminal (-T)")
     write_archive(folder, sys.stdout.buffer)
     typer.echo(f"Packed {folder.path}", err=True)
+
+
+def serve_command(
+    port: Annotated[int | None, typer.Option(metavar="N", help="0 is any free one [8765].")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Each project is the run DIR/PROJECT.")] = Path(RUNS),
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines connect.")] = LOOPBACK,
+    origins: Annotated[
+        list[str] | None, typer.Option("--origin", metavar="URL", help="A page that may connect.")
+    ] = None,
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="TLS and limits.")] = None,
+) -> None:
+    """Host projects for simulators and robots that connect over Socket.IO, until it is stopped."""
+    given = {key.removeprefix("gateway."): value for key, value in overrides(assignments, port=port, origins=origins)}
+    settings = validate(ServeSettings, given)
+    messages = logging.StreamHandler()
+    messages.setLevel(logging.INFO)
+    log_to(messages)
+    set_up_torch()
+    from headrace.launcher.host import serve_projects
+
+    serve_projects(settings, host, out)
 
 
 def service_command(role: Role) -> Callable[..., None]:

@@ -30,11 +30,13 @@ def check(source: SourceArgument, algo: AlgoOption = None, assignments: SetOptio
     preflight = Preflight(thorough=True)
     config = load_config(source, overrides(assignments, algo=algo), preflight.probe)
     findings = preflight.findings(config)
-    typer.echo(f"{config.env.id}, with {config.algo.name}: {preflight.examination.summary}")
+    typer.echo(f"{config.env_name}, with {config.algo.name}: {preflight.examination.summary}")
     for finding in findings:
         typer.echo(f"{'Error' if finding.is_error else 'Warning'}: {finding.text}")
     if any(finding.is_error for finding in findings):
         raise typer.Exit(2)
+    if not config.env.id:
+        return
     from headrace.launcher.rehearsal import rehearse  # these import torch
     from headrace.launcher.sizing import advise
 

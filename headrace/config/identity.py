@@ -30,12 +30,12 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _among(key: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatch(key, pattern) for pattern in patterns)
+def is_fixed(key: str) -> bool:
+    return any(fnmatch(key, pattern) for pattern in IDENTITY)
 
 
 def identity(config: Config) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config.portable()).items() if _among(key, IDENTITY)}
+    return {key: value for key, value in flatten(config.portable()).items() if is_fixed(key)}
 
 
 def fingerprint(config: Config) -> str:
@@ -59,7 +59,7 @@ def changes(saved: Config, config: Config) -> dict[str, str]:
 
 def check_resumable(saved: Config, config: Config) -> None:
     for key, change in changes(saved, config).items():
-        if _among(key, IDENTITY) or (key == "init_from" and config.init_from):  # it may be left out later
+        if is_fixed(key) or (key == "init_from" and config.init_from):  # it may be left out later
             raise ConfigError(
                 f"{key}: cannot change ({change}) for the run in {config.out}; start another, "
                 "with --out or HEADRACE_NAME in containers. init_from can bring the weights and replay along"

@@ -58,6 +58,9 @@ def load_config(
         validate(Config, settings)  # names a misspelt key, or else the missing one
     env = validate(EnvSettings, settings["env"], "env")
     _complete_eval_env(settings, env)
+    if not env.id:
+        settings.setdefault("steps", None)
+        _assign_defaults(settings, {"topology.samplers": 0})
     algo = settings["algo"] = settings.get("algo") or {}
     if not isinstance(algo, dict):
         raise ConfigError("algo: should be a name or a section of keys")
@@ -89,7 +92,7 @@ def check_spaces(config: Config, spaces: Spaces) -> None:
         )
         kind = "discrete" if discrete else "continuous"
         raise ConfigError(
-            f"algo: {config.algo.name} does not suit the {kind} actions of {config.env.id}; use {suitable}"
+            f"algo: {config.algo.name} does not suit the {kind} actions of {config.env_name}; use {suitable}"
         )
     config.algo.check_spaces(spaces)
     numbers = spaces.observations.numbers
@@ -106,21 +109,25 @@ def _add_usual(settings: dict[str, Any], probe_env: Callable[[], Spaces]) -> Non
     except ValueError:  # validation will name it
         return
 
-    def is_unset(key: str) -> bool:
-        *path, name = key.split(".")
-        given: Any = settings
-        for section in path:
-            given = (given.get(section) or {}) if isinstance(given, dict) else given
-        return isinstance(given, dict) and name not in given
-
     def unset(discrete: bool) -> dict[str, Any]:
-        return {key: value for key, value in kind.usual(discrete).items() if is_unset(key)}
+        return {key: value for key, value in kind.usual(discrete).items() if _is_unset(settings, key)}
 
-    missing = unset(discrete=True)
-    if missing != unset(discrete=False):
-        missing = unset(probe_env().action.discrete)
-    for key, value in missing.items():
-        _assign(settings, key.split("."), value)
+    depends_on_actions = unset(discrete=True) != unset(discrete=False)
+    _assign_defaults(settings, kind.usual(probe_env().action.discrete if depends_on_actions else True))
+
+
+def _assign_defaults(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+    for key, value in defaults.items():
+        if _is_unset(settings, key):
+            _assign(settings, key.split("."), value)
+
+
+def _is_unset(settings: dict[str, Any], key: str) -> bool:
+    *path, name = key.split(".")
+    given: Any = settings
+    for section in path:
+        given = (given.get(section) or {}) if isinstance(given, dict) else given
+    return isinstance(given, dict) and name not in given
 
 
 def _complete_eval_env(settings: dict[str, Any], env: EnvSettings) -> None:
@@ -176,5 +183,5 @@ def _default_folder(config: Config) -> Path:
     if config.name:
         return Path(RUNS, config.name)
     return Path(
-        RUNS, *(re.sub(r"[^\w.-]", "_", part) for part in (config.env.id, config.algo.name)), f"seed-{config.seed}"
+        RUNS, *(re.sub(r"[^\w.-]", "_", part) for part in (config.env_name, config.algo.name)), f"seed-{config.seed}"
     )

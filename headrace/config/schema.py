@@ -2,21 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from headrace.config.algorithms import AlgoSettings, settings_class
 from headrace.config.algorithms.sequential import LONGEST_SEQUENCE
+from headrace.config.gateway import GatewaySettings
 from headrace.config.section import (
     AnyPlugin,
     Count,
     Kwargs,
     Number,
+    Port,
     Positive,
     PositiveCount,
     Section,
@@ -25,13 +27,17 @@ from headrace.config.section import (
     one_cost,
     suggestion,
 )
+from headrace.config.spaces import SpaceSettings
 from headrace.spaces import Layout, Spaces
 
 RUNS = "runs"
 """The folder in which runs lie, unless `out` says otherwise."""
 
-Role = Literal["sampler", "replay", "learner", "updater", "evaluator"]
-Port = Annotated[Count, Field(le=65535)]
+UNLIMITED = 2**62
+OPEN_ENDED_SCHEDULE = 50_000
+
+Role = Literal["sampler", "replay", "learner", "updater", "evaluator", "gateway"]
+OptionalSpace = Annotated[SpaceSettings | None, Field(exclude_if=lambda space: space is None)]
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
 Preprocessing = Literal["none", "scale", "normalize"]
 
@@ -39,8 +45,13 @@ Preprocessing = Literal["none", "scale", "normalize"]
 class EnvSettings(Section):
     """The env. `env: Pendulum-v1` is short for its `id`; see [own-env.md](own-env.md)."""
 
-    id: Annotated[str, Field(min_length=1)]
+    id: str = ""
     """A registered id, `module:Name-v0`, or the import path of a class or a function that makes the env."""
+    observation_space: OptionalSpace = None
+    """In place of an `id`, for an env that connects to [the gateway](gateway.md): as in [its
+    protocol](protocol.md#spaces)."""
+    action_space: OptionalSpace = None
+    """Likewise."""
     kwargs: Kwargs = {}
     """Passed to the env. Plain data only: a tuple or an array arrives as a list."""
     max_episode_steps: PositiveCount | None = None
@@ -63,6 +74,20 @@ class EnvSettings(Section):
     def _one_or_many(cls, value: Any) -> Any:
         return as_list(value)
 
+    @model_validator(mode="after")
+    def _is_made_or_described(self) -> Self:
+        if bool(self.id) == bool(self.observation_space) or bool(self.id) == bool(self.action_space):
+            raise ValueError("needs either an id, or else observation_space and action_space")
+        for key in () if self.id else ("kwargs", "max_episode_steps", "wrappers", "frame_stack", "cost_key"):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} has no effect without an id, since the clients run the env")
+        return self
+
+    @property
+    def described_spaces(self) -> Spaces:
+        assert self.observation_space and self.action_space
+        return Spaces.of(self.observation_space.as_gymnasium(), self.action_space.as_gymnasium())
+
 
 class SamplerSettings(Section):
     envs: PositiveCount = 1
@@ -81,6 +106,8 @@ class ReplaySettings(Section):
     """Steps with uniform actions, before the first update. For ACER, steps before the first replayed batch."""
     updates_per_step: Positive | None = 1.0
     """After warm-up; may be a fraction. `null` lets both sides run free (not in `single`)."""
+    train_every: PositiveCount | Literal["episode"] = 1
+    """The updates that are owed are made after every this many steps, or at each `episode`'s end."""
     slack: Count = 256
     """Samplers start no chunk while they are this many steps ahead of the updates."""
     prioritized: bool = False
@@ -95,6 +122,14 @@ class ReplaySettings(Section):
     """β rises to 1 over the schedule."""
     epsilon: Positive = 1e-6
     """That ε."""
+
+    @field_validator("train_every", mode="wrap")
+    @classmethod
+    def _steps_or_episode(cls, value: Any, check: Callable[[Any], Any]) -> Any:
+        try:
+            return check(value.lower() if isinstance(value, str) else value)
+        except ValueError:
+            raise ValueError(f"should be a number of steps, or episode, not {value!r:.60}") from None
 
 
 class LearnerSettings(Section):
@@ -146,8 +181,8 @@ class PreprocessSettings(Section):
 class TopologySettings(Section):
     mode: Literal["sync", "async", "single"] = "sync"
     """See [architecture.md](architecture.md#modes)."""
-    samplers: Annotated[PositiveCount, Field(le=4096)] = 1
-    """Raise it when the env is slow."""
+    samplers: Annotated[Count, Field(le=4096)] = 1
+    """Raise it when the env is slow. With 0, the default for an env with no `id`, a gateway takes their place."""
     learners: Annotated[PositiveCount, Field(le=256)] = 1
     """On a small machine one is fastest."""
     shards: Annotated[PositiveCount, Field(le=256)] = 1
@@ -254,10 +289,14 @@ class Source(Section):
 class Config(Section):
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]
-    steps: PositiveCount = 20_000
-    """Env steps, over all samplers. Each may pass it by one chunk."""
+    steps: PositiveCount | None = 20_000
+    """Env steps, over all samplers. Each may pass it by one chunk. `null` is no limit, and the default for an env with
+    no `id`."""
+    episodes: PositiveCount | None = None
+    """The run also ends once this many have."""
     schedule_steps: PositiveCount | None = None
-    """The length of the schedules for rates, ε and β. By default the `steps` that the run was created with."""
+    """The length of the schedules for rates, ε and β. By default the `steps` that the run was created with, or
+    50,000 if it had no limit."""
     seed: Count = 0
     """Every random stream derives from it."""
     name: Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None = None
@@ -278,6 +317,7 @@ class Config(Section):
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
     network: NetworkSettings = NetworkSettings()
+    gateway: GatewaySettings = GatewaySettings()
     recovery: RecoverySettings = RecoverySettings()
 
     def portable(self) -> dict[str, Any]:
@@ -291,7 +331,22 @@ class Config(Section):
 
     @property
     def services_needed(self) -> dict[Role, int]:
-        return dict.fromkeys(get_args(Role), 1) | {"replay": self.topology.shards}
+        samples = min(1, self.topology.samplers)
+        roles: dict[Role, int] = {"sampler": samples, "replay": self.topology.shards, "learner": 1, "updater": 1}
+        return roles | {"evaluator": int(self.evaluates), "gateway": 1 - samples}
+
+    @property
+    def env_name(self) -> str:
+        return self.env.id or self.name or "gateway"
+
+    @property
+    def evaluates(self) -> bool:
+        return bool((self.eval.env or self.env).id)
+
+    def last_step(self, env_steps: int = 0, episodes: float = 0) -> int:
+        """At which the run ends, as far as can be told at those counts."""
+        has_its_episodes = self.episodes is not None and episodes >= self.episodes
+        return min(self.steps or UNLIMITED, env_steps if has_its_episodes else UNLIMITED)
 
     @property
     def rows_per_learner(self) -> int:
@@ -343,6 +398,16 @@ class Config(Section):
         replay, topology, groups = self.replay, self.topology, self.algo.group_names
         for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
+        if topology.samplers and not self.env.id:
+            raise ValueError("topology.samplers: must be 0, as the env has no id to make it from")
+        if not topology.samplers and topology.mode == "single":
+            raise ValueError("topology.mode: single takes turns with samplers, so it cannot serve a gateway")
+        if not topology.samplers and not self.algo.suits_a_gateway:
+            raise ValueError(f"algo: {self.algo.name} needs samplers, and cannot learn through a gateway")
+        if self.eval.env and not self.eval.env.id:
+            raise ValueError("eval.env: needs an id")
+        if replay.train_every != 1 and replay.updates_per_step is None:
+            raise ValueError("replay.train_every: has no effect unless replay.updates_per_step is a number")
         if self.algo.learns_from_queue and self.algo.n_step < LONGEST_SEQUENCE:
             least = (self.algo.batch_size + topology.samplers * self.sampler.envs) * self.algo.n_step
             if replay.capacity < least:

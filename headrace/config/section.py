@@ -22,6 +22,7 @@ PositiveCount = Annotated[int, Field(ge=1, lt=2**62), BeforeValidator(_number)]
 Number = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+Port = Annotated[Count, Field(le=65535)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 

@@ -34,7 +34,7 @@ class Costs:
 
     def are_missing(self, tally: Tally, env_steps: int) -> bool:
         """Learning from zeros would give a policy that ignores its limit, and passes for safe."""
-        is_due = env_steps > self._config.replay.warmup or env_steps >= self._config.steps
+        is_due = env_steps > self._config.replay.warmup or env_steps >= self._config.last_step()
         return self.must_be_seen and is_due and not tally.steps_that_show_cost
 
     def require(self, tally: Tally, env_steps: int) -> None:

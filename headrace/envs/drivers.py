@@ -144,5 +144,7 @@ def make_driver(settings: EnvSettings, count: int, fields: Sequence[Field] = (),
 
 
 def probe_spaces(settings: EnvSettings) -> Spaces:
+    if not settings.id:
+        return settings.described_spaces
     with closing(make_driver(settings, 1)) as driver:
         return driver.spaces

@@ -31,6 +31,8 @@ class Recipe(NamedTuple):
 
 
 def find_recipe(env_id: str) -> Recipe:
+    if not env_id:
+        raise ConfigError("env: this run's env is outside Headrace; `headrace eval --set eval.env=ID` plays on another")
     module, _, name = env_id.rpartition(":")
     imported = import_module(module, "env") if module else None
     if spec := gym.registry.get(name):

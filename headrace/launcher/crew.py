@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, get_args
 
-from headrace.config.schema import Config, Role, TopologySettings
+from headrace.config.schema import Config, Role
 from headrace.errors import ConfigError, RunFailed, StoreDown
 from headrace.launcher.children import GAVE_UP, WRONG_CONFIG, Child, Ending, stop_all
 from headrace.launcher.restarts import Milestones, Streak, next_pause
@@ -21,13 +21,15 @@ ENV_STOP_SECONDS = 3.0
 SAVE_SECONDS = 30.0
 
 
-def plan(topology: TopologySettings) -> dict[str, int]:
+def plan(config: Config) -> dict[str, int]:
     """How many processes there are of each placement."""
+    topology, needed = config.topology, config.services_needed
     if topology.mode == "single":
         return {"single": 1}
     together = topology.learners == 1 and not topology.max_reapplies  # only an updater on its own ever waits
     training = {"trainer": 1} if together else {"updater": 1, "learner": topology.learners}
-    return training | {"replay": topology.shards, "sampler": topology.samplers, "evaluator": 1}
+    acting = {"sampler": topology.samplers, "gateway": needed["gateway"], "evaluator": needed["evaluator"]}
+    return training | {"replay": topology.shards} | acting
 
 
 def _explanation(cause: str) -> str:
@@ -53,7 +55,13 @@ class Post:
 
 class Crew:
     def __init__(
-        self, config: Config, spaces: Spaces, board: Board, lock: IO[bytes], show: Callable[[str], None]
+        self,
+        config: Config,
+        spaces: Spaces,
+        posts: dict[str, int],
+        board: Board,
+        lock: IO[bytes],
+        show: Callable[[str], None],
     ) -> None:
         """Each process holds `lock` for as long as it lives."""
         self._board, self._lock, self._show, self._attempts = board, lock, show, config.recovery.attempts
@@ -61,7 +69,7 @@ class Crew:
         settings["out"] = str(config.out)
         settings["log"]["metrics_port"] = settings["network"]["port"] = 0  # they share this machine's ports
         self._config = json.dumps([settings, spaces.model_dump()]).encode()
-        self._posts = [Post(name, index) for name, count in plan(config.topology).items() for index in range(count)]
+        self._posts = [Post(name, index) for name, count in posts.items() for index in range(count)]
         self._told: set[str] = set()
         self._hushed = False
 
@@ -78,7 +86,7 @@ class Crew:
     def stop(self) -> list[str]:
         """Leaves no process. Returns the errors of those that could not save what they held."""
         staffed = [(post, post.child) for post in self._posts if post.child]
-        playing = [child for post, child in staffed if post.placement in ("sampler", "evaluator")]
+        playing = [child for post, child in staffed if post.placement in ("sampler", "gateway", "evaluator")]
         try:
             stop_all(playing, ENV_STOP_SECONDS)
             stop_all([child for _, child in staffed if child not in playing], SAVE_SECONDS)

@@ -4,6 +4,7 @@ Services are imported where they are built, so that a replay process never loads
 """
 
 import gc
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from headrace.services.learner.core import Learner
     from headrace.services.updater.learners import LocalLearners
 
+log = logging.getLogger(__name__)
+
 Placement = Role | Literal["trainer", "single"]
 Tick = Callable[[], str | None]
 
@@ -41,6 +44,9 @@ class Process:
         runtime.run(self._build(placement, runtime, index))
 
     def _build(self, placement: Placement, runtime: Runtime, index: int | None) -> Tick:
+        if placement in ("sampler", "evaluator") and not self._config.services_needed[runtime.role]:
+            log.info("this run has no use for the %s, so it idles", placement)  # a container that ended would restart
+            return lambda: "finish"
         match placement:
             case "replay":
                 from headrace.services.replay.service import ReplayService
@@ -50,6 +56,10 @@ class Process:
                 from headrace.services.sampler.service import SamplerService
 
                 return SamplerService(runtime, index, self._shard_links(runtime)).tick
+            case "gateway":
+                from headrace.services.gateway.service import GatewayService
+
+                return GatewayService(runtime, index, self._shard_links(runtime)).tick
             case "learner":
                 from headrace.services.learner.service import LearnerService
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from headrace.config.schema import Config, EnvSettings, ReplaySettings
 from headrace.config.section import suggestion
 from headrace.envs.costs import Costs
-from headrace.envs.examination import Finding
+from headrace.envs.examination import Examination, Finding
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
 from headrace.spaces import Spaces, row_bytes
@@ -32,7 +32,11 @@ class Preflight:
     def probe(self, env: EnvSettings, timeout: float) -> Spaces:
         from headrace.launcher.probe import examine_afresh  # also run as a script, so importing us must not import it
 
-        self.examination = examine_afresh(env, self._thorough, timeout)
+        self.examination = (
+            examine_afresh(env, self._thorough, timeout)
+            if env.id
+            else Examination(spaces=env.described_spaces, summary="its clients run the env", findings=[])
+        )
         return self.examination.spaces
 
     def findings(self, config: Config, others: Sequence[Config] = ()) -> list[Finding]:
@@ -64,9 +68,8 @@ class Preflight:
 
     def _of_eval_env(self, config: Config) -> list[Finding]:
         try:
-            if (
-                config.eval.env
-                and Preflight().probe(config.eval.env, config.recovery.timeout) != self.examination.spaces
+            if config.eval.env and not self.examination.spaces.matches(
+                Preflight().probe(config.eval.env, config.recovery.timeout)
             ):
                 raise ConfigError("env: its spaces differ from those of the training env")
         except ConfigError as error:
@@ -89,7 +92,7 @@ def _room(configs: list[Config], spaces: Spaces) -> list[Finding]:
     """The default capacity counts only as far as the run will fill it."""
     config, folders = configs[0], [RunFolder(each.out) for each in configs]
     capacity = config.replay.capacity
-    rows = min(capacity, config.steps) if capacity == ReplaySettings().capacity else capacity
+    rows = min(capacity, config.last_step()) if capacity == ReplaySettings().capacity else capacity
     needed = replay_bytes(config, spaces, rows)
     files = [file for folder in folders for shard in folder.shards() for file in folder.shard_path(shard).iterdir()]
     disk = next(path for path in (config.out, *config.out.parents) if path.exists())

@@ -31,8 +31,8 @@ class ProgressBar:
             redirect_stdout=False,
             disable=self._plain or not shown,
         )
-        self._task = self._bar.add_task(f"{config.algo.name} {config.env.id}", total=config.steps, details="starting")
-        self._printed_at = -math.inf
+        self._task = self._bar.add_task(f"{config.algo.name} {config.env_name}", total=config.steps, details="starting")
+        self._printed_at, self._of_steps = -math.inf, f"/{config.steps}" if config.steps else ""
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -51,4 +51,4 @@ class ProgressBar:
         self._bar.update(self._task, completed=min(control.trained_steps, control.steps), details=details, refresh=True)
         if self._plain and time.monotonic() - self._printed_at > PLAIN_LINE_SECONDS:
             self._printed_at = time.monotonic()
-            self.print(f"step {control.trained_steps}/{control.steps}  {details}".rstrip())
+            self.print(f"step {control.trained_steps}{self._of_steps}  {details}".rstrip())

@@ -34,7 +34,7 @@ class Milestones:
         played = sum(self._played.values())
         if placement == "evaluator" and self._control and self._control.snapshot:
             return self._control.snapshot, played
-        if placement in ("sampler", "replay", "evaluator"):
+        if placement in ("sampler", "gateway", "replay", "evaluator"):
             return self._env_steps, self._trained_steps
         return self._updates or -self._env_steps, played if placement == "single" else 0
 

@@ -30,7 +30,7 @@ def advise(config: Config, examination: Examination) -> Iterator[str]:
         f"Speed: the env makes {examination.steps_per_second:,.0f} steps per second, a sampler {steps:,.0f}, "
         f"and a learner about {updates:,.0f} gradients."
     )
-    capacity, filled = config.replay.capacity, min(config.replay.capacity, config.steps)
+    capacity, filled = config.replay.capacity, min(config.replay.capacity, config.last_step())
     full, used = (describe_bytes(replay_bytes(config, examination.spaces, rows)) for rows in (capacity, filled))
     yield f"Replay: {full} of memory and disk when it holds {capacity:,} steps; this run fills {used}."
     ratio, cores = config.replay.updates_per_step or 1, usable_cores()
@@ -44,10 +44,12 @@ def advise(config: Config, examination: Examination) -> Iterator[str]:
 def _measure(config: Config) -> tuple[float, float, float]:
     """A sampler's steps per second and the share of a core that they take, and a learner's gradients per second."""
     set_up_torch()
-    config = config.model_copy(update={"topology": config.topology.model_copy(update={"learners": 1, "shards": 1})})
+    config = config.model_copy(
+        update={"topology": config.topology.model_copy(update={"samplers": 1, "learners": 1, "shards": 1})}
+    )
     with closing(make_envs(config)) as envs, tempfile.TemporaryDirectory() as folder:
         sampler, processor_seconds = (
-            Sampler(config, envs, (0, 0), 0, config.steps, Metrics("sampler")),
+            Sampler(config, envs, (0, 0), 0, config.last_step(), Metrics("sampler")),
             time.process_time(),
         )
         rate, seconds = _rate(lambda: sampler.step(config.replay.warmup + sampler.chunks.rows), most=2000 // envs.count)

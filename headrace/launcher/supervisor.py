@@ -2,13 +2,15 @@
 
 import logging
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import IO
 
 from headrace.config.schema import Config
 from headrace.envs.costs import Costs
 from headrace.errors import ConfigError, InUse, RunFailed, StoreDown
-from headrace.launcher.crew import Crew
+from headrace.launcher.crew import Crew, plan
 from headrace.launcher.progress import ProgressBar
 from headrace.launcher.restarts import Milestones
 from headrace.network import check_closed
@@ -31,19 +33,24 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
     folder = RunFolder(config.out)
     folder.check(config)
     check_closed(config.network)
-    with naming_a_full_disk(folder.path), folder.lock("run"), _outlast_orphans(folder) as crew_lock:
-        folder.lock("updater").close()  # a service command may be training here
-        _, summary = saved_state(folder, config.steps)
-        if summary and summary.eval_return is not None:
+    with naming_a_full_disk(folder.path), folder.lock("run"):
+        _outlast_orphans(folder).close()
+        _, summary = saved_state(folder, config)
+        if summary and (summary.eval_return is not None or not config.evaluates):
             log.warning(
                 "Nothing to train: %s has its %d steps. Raise --steps, or choose another --out to start afresh.",
                 folder.path,
                 summary.env_steps,
             )
             return summary.under(config.algo.limit)
-        if config.steps <= config.replay.warmup and not config.algo.learns_from_queue:
+        if config.last_step() <= config.replay.warmup and not config.algo.learns_from_queue:
             log.warning("No update will be made: all %d steps fall within replay.warmup.", config.steps)
-        _supervise(config, spaces, folder, crew_lock, show_progress)
+        progress = ProgressBar(config, show_progress)
+        with supervising(config, spaces, plan(config), progress.print) as look, progress:
+            control = None
+            while not (control and control.finished):
+                if control := look():
+                    progress.show(control)
         summary = folder.summary()
         assert summary
         if config.algo.learns_from_queue and not summary.updates:
@@ -64,17 +71,22 @@ def _outlast_orphans(folder: RunFolder) -> IO[bytes]:
     return folder.lock("service")
 
 
-def _supervise(config: Config, spaces: Spaces, folder: RunFolder, crew_lock: IO[bytes], show_progress: bool) -> None:
-    with ExitStack() as cleanup:
+@contextmanager
+def supervising(
+    config: Config, spaces: Spaces, posts: dict[str, int], show: Callable[[str], None]
+) -> Iterator[Callable[[], Control | None]]:
+    """Calls to what it yields keep the services going, and each takes a moment. The caller locks the run."""
+    folder = RunFolder(config.out)
+    with naming_a_full_disk(folder.path), _outlast_orphans(folder) as crew_lock, ExitStack() as cleanup:
+        folder.lock("updater").close()  # a service command may be training here
         folder.remove_store()
         cleanup.callback(folder.remove_store)
         board = cleanup.enter_context(closing(Board.open(config)))
         _take_over_store(board)
         cleanup.callback(_tidy, config, folder, board, was_new=not folder.exists())
-        progress = cleanup.enter_context(ProgressBar(config, show_progress))
-        crew = Crew(config, spaces, board, crew_lock, progress.print)
+        crew = Crew(config, spaces, posts, board, crew_lock, show)
         try:
-            _watch(config, crew, board, progress)
+            yield partial(next, _watch(config, crew, board, show))
         except KeyboardInterrupt:
             for failure in crew.stop():
                 raise RunFailed(failure) from None  # a save that failed must not pass for one that was made
@@ -109,7 +121,7 @@ def _tidy(config: Config, folder: RunFolder, board: Board, was_new: bool) -> Non
         board.store.clear()
 
 
-def _watch(config: Config, crew: Crew, board: Board, progress: ProgressBar) -> None:
+def _watch(config: Config, crew: Crew, board: Board, show: Callable[[str], None]) -> Iterator[Control | None]:
     milestones, down_since = Milestones(), None
     while True:
         crew.tend(milestones)
@@ -119,13 +131,12 @@ def _watch(config: Config, crew: Crew, board: Board, progress: ProgressBar) -> N
         except StoreDown as error:
             if down_since is None:
                 down_since = time.monotonic()
-                progress.print("waiting for the store")
+                show("waiting for the store")
             if time.monotonic() - down_since > config.recovery.timeout:
                 raise RunFailed(f"{error} Once Redis is back, the same command resumes.") from None
+            yield None
             continue
         down_since = None
         if control:
             milestones.note(control, shards.env_steps if shards else 0, playing)
-            progress.show(control)
-            if control.finished:
-                return
+        yield control

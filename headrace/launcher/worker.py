@@ -29,6 +29,12 @@ kill -KILL 0
 """
 
 
+def log_to(messages: logging.Handler) -> None:
+    logging.getLogger("headrace").addHandler(messages)
+    logging.getLogger("headrace").setLevel(messages.level)
+    logging.getLogger("headrace").propagate = False  # an env may have set up the root logger
+
+
 def serve(
     config: Config,
     placement: Placement,
@@ -37,9 +43,7 @@ def serve(
     spaces: Spaces | None = None,
 ) -> None:
     """Returns after SIGTERM or SIGINT, once the services have saved what they hold."""
-    logging.getLogger("headrace").addHandler(messages)
-    logging.getLogger("headrace").setLevel(messages.level)
-    logging.getLogger("headrace").propagate = False  # an env may have set up the root logger
+    log_to(messages)
     timeout = config.recovery.timeout
     has_envs = placement in ("sampler", "evaluator", "single")
     pulse = Pulse(timeout if has_envs else max(timeout, RecoverySettings().timeout))

@@ -19,7 +19,7 @@ from headrace.spaces import Array
 log = logging.getLogger(__name__)
 
 AXES = {"steps": "env_steps", "updates": "updates", "time": "wall_seconds"}
-IRRELEVANT = ("seed", "name", "steps", "store", "log", "network", "recovery")
+IRRELEVANT = ("seed", "name", "steps", "store", "log", "network", "gateway", "recovery")
 """They do not change what a run has learned by a given step."""
 
 
@@ -35,9 +35,10 @@ def group_runs(paths: Iterable[Path], x: str, y: str, optional: bool = False) ->
     """With `optional`, runs that lack `y` are left out in silence."""
     curves: dict[str, dict[int, Array]] = defaultdict(dict)  # by settings, then by seed
     columns: dict[str, None] = {}
-    for folder in _find_runs(paths):
+    for folder in find_runs(paths):
         config = folder.config()
         settings = flatten({key: value for key, value in config.portable().items() if key not in IRRELEVANT})
+        settings["env.id"] = config.env_name
         settings["schedule_steps"] = folder.manifest().schedule_steps
         seeds, (names, rows) = curves[json.dumps(settings, sort_keys=True)], read_progress(folder)
         curve = np.array([(float(row[AXES[x]]), float(row[y])) for row in rows if row.get(y)])
@@ -59,7 +60,7 @@ def group_runs(paths: Iterable[Path], x: str, y: str, optional: bool = False) ->
     ]
 
 
-def _find_runs(paths: Iterable[Path]) -> list[RunFolder]:
+def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
     found: dict[Path, RunFolder] = {}
     for path in paths:
         below = sorted(file.parent for file in path.rglob("run.json"))

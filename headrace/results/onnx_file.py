@@ -83,7 +83,7 @@ def write_onnx(policy: Policy, config: Config, path: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold this machine's paths
     program.model.metadata_props.update(
-        env=config.env.id,
+        env=config.env_name,
         algo=config.algo.name,
         env_steps=str(policy.env_steps),
         input_names=json.dumps(list(leaves)),

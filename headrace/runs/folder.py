@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from headrace.config.files import read_yaml, to_yaml
 from headrace.config.identity import changes, check_resumable
-from headrace.config.schema import Config
+from headrace.config.schema import OPEN_ENDED_SCHEDULE, Config
 from headrace.config.validation import validate
 from headrace.errors import ConfigError, InUse
 from headrace.runs.disk import lock, write_atomically
@@ -60,6 +60,7 @@ class RunFolder:
         self._replay = path / "replay"
         self._live = path / ".live"
         self.store_path = self._live / "store.sqlite"
+        self.token_path = self._live / "token"
         self._files = self.config_path, self.summary_path, self.progress_path, self.manifest_path
         self._folders = self.tensorboard_path, self._checkpoints, self._replay
 
@@ -74,6 +75,10 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
+
+    def is_blank(self) -> bool:
+        """As a run leaves it that was undone."""
+        return self.path.is_dir() and set(self.path.iterdir()) <= {self._live}
 
     def results(self) -> list[Path]:
         """Every file but replay's."""
@@ -124,7 +129,9 @@ class RunFolder:
     def begin(self, config: Config, spaces: Spaces) -> Manifest:
         """Creates the run or takes it over. The caller holds the updater's lock."""
         self.check(config)
-        new = Manifest(spaces=spaces, schedule_steps=config.steps, shards_at_creation=config.topology.shards)
+        new = Manifest(
+            spaces=spaces, schedule_steps=config.steps or OPEN_ENDED_SCHEDULE, shards_at_creation=config.topology.shards
+        )
         manifest = self.manifest() if self.exists() else new
         if manifest.spaces != spaces:
             raise ConfigError(f"env: its spaces are not those that the run in {self.path} has; choose another --out")

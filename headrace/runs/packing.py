@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.config.files import to_yaml
+from headrace.config.gateway import GatewaySettings
 from headrace.config.schema import NetworkSettings
 from headrace.runs.folder import RunFolder
 from headrace.runs.status import saved_state
@@ -18,8 +19,8 @@ def write_archive(folder: RunFolder, stream: IO[bytes]) -> None:
     # The copy is for another machine, where these addresses mean nothing.
     network = NetworkSettings(max_message_bytes=config.network.max_message_bytes)
     log = config.log.model_copy(update={"metrics_port": 0})
-    elsewhere = config.model_copy(update={"store": None, "network": network, "log": log})
-    _, is_finished = saved_state(folder, config.steps)
+    elsewhere = config.model_copy(update={"store": None, "network": network, "gateway": GatewaySettings(), "log": log})
+    _, is_finished = saved_state(folder, config)
     root = Path(config.run_name if not Path(config.run_name).is_absolute() else folder.path.name)
     with tarfile.open(fileobj=stream, mode="w|") as archive:
         for path in folder.results():

@@ -62,7 +62,7 @@ class Shelf:
         found = (self.read("best") if wanted == "best" else None) or self.newest()
         if not found:
             raise ConfigError(f"{self._folder.path} has no checkpoint yet")
-        if wanted == "best" and found.name != "best" and not self._damaged:
+        if wanted == "best" and found.name != "best" and not self._damaged and self._folder.config().evaluates:
             log.warning("no checkpoint has been evaluated yet, so this is the latest")
         self._report(found)
         return found

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel
 
 from headrace.bottleneck import find_bottleneck
-from headrace.config.schema import Config
+from headrace.config.schema import UNLIMITED, Config
 from headrace.errors import ConfigError, StoreDown
 from headrace.runs.checkpoints import Counters
 from headrace.runs.folder import Row, RunFolder
@@ -31,9 +31,10 @@ class ServiceStatus(BaseModel):
 class Status(BaseModel):
     name: str
     state: Literal["running", "finished", "stopped", "unknown"]
-    steps: int
+    steps: int | None
     env_steps: int
     updates: int
+    updates_owed: int | None = None
     replay_size: int
     eval_return: float | None = None
     eval_cost: float | None = None
@@ -47,24 +48,25 @@ class Status(BaseModel):
     services: list[ServiceStatus] = []
 
 
-def final_summary(folder: RunFolder, steps: int, saved: Counters) -> Summary | None:
-    """The summary, if the run has reached `steps` and has not trained on since it was written."""
+def final_summary(folder: RunFolder, config: Config, saved: Counters) -> Summary | None:
+    """The summary, if the run has reached its end and has not trained on since it was written."""
     summary = folder.summary()
     current = summary and (summary.env_steps, summary.updates) == (saved.env_steps, saved.updates)
-    return summary if summary and current and summary.env_steps >= steps else None
+    has_ended = saved.env_steps >= config.last_step(saved.env_steps, saved.recorded_episodes[0])
+    return summary if current and has_ended else None
 
 
-def saved_state(folder: RunFolder, steps: int) -> tuple[Counters, Summary | None]:
+def saved_state(folder: RunFolder, config: Config) -> tuple[Counters, Summary | None]:
     """The newest checkpoint's counters, and the summary if that is final."""
     newest = Shelf(folder).newest()
     saved = newest.checkpoint.counters if newest else Counters()
-    return saved, final_summary(folder, steps, saved)
+    return saved, final_summary(folder, config, saved)
 
 
 def read_status(config: Config) -> Status:
     """The folder need not be on this machine: what the store knows takes precedence."""
     folder = RunFolder(config.out)
-    saved, summary = saved_state(folder, config.steps)
+    saved, summary = saved_state(folder, config)
     status = Status(
         name=config.run_name,
         state="finished" if summary else "stopped",
@@ -103,7 +105,8 @@ def _add_live(status: Status, board: Board, config: Config, saved_here: bool) ->
     updater, control = board.service("updater", 0), board.read(Control)
     if control and ((updater and updater.ready) or not saved_here):
         status.state = "finished" if control.finished else "running" if updater else "stopped"
-        status.steps, status.updates = control.steps, control.updates
+        status.steps = control.steps if control.steps < UNLIMITED else None
+        status.updates, status.updates_owed = control.updates, control.updates_owed
         _show(status, control.latest)
     if shards := board.shards(config.topology.shards):
         status.env_steps, status.replay_size = shards.env_steps, shards.size

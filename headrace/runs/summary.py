@@ -63,7 +63,7 @@ class Summary(BaseModel):
     reapplied_updates: int
     wall_seconds: float
     eval_return: float | None
-    """Of the final weights, on fresh seeds, like the next four. None if the evaluator did not answer in time."""
+    """Of the final weights, on fresh seeds, like the next four. None if there was no evaluation in time."""
     eval_cost: IfAny[float] = None
     eval_over_limit: IfAny[float] = None
     eval_failed: IfAny[float] = None

@@ -13,8 +13,7 @@ from headrace.metrics import Metrics
 from headrace.runtime.pulse import Pulse
 
 
-def serve_http(host: str, port: int, metrics: Metrics, pulse: Pulse) -> int:
-    """Serves until the process ends, and returns the port."""
+def serve_http(host: str, port: int, metrics: Metrics, pulse: Pulse) -> ThreadingHTTPServer:
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -45,4 +44,4 @@ def serve_http(host: str, port: int, metrics: Metrics, pulse: Pulse) -> int:
     except OSError as error:
         raise ConfigError(f"network.bind, log.metrics_port: cannot listen on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
-    return server.server_port
+    return server

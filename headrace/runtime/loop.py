@@ -41,8 +41,8 @@ class Runtime:
         for other, count in config.services_needed.items():
             needed.labels(other).set(count)
         self.host = advertised_host(config.network)
-        port = serve_http(config.network.bind or self.host, config.log.metrics_port, self.metrics, pulse)
-        self._metrics_url = f"http://{self.host}:{port}/metrics"
+        self._endpoint = serve_http(config.network.bind or self.host, config.log.metrics_port, self.metrics, pulse)
+        self._metrics_url = f"http://{self.host}:{self._endpoint.server_port}/metrics"
         self._heartbeat: Heartbeat | None = None
         self._cleanup = ExitStack()
         self.board = Board.open(config, self._outlast_store)
@@ -122,6 +122,11 @@ class Runtime:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def close_endpoint(self) -> None:
+        """For a process that goes on without this service. Any other keeps it to the end, for a last scrape."""
+        self._endpoint.shutdown()
+        self._endpoint.server_close()
 
     def _outlast_store(self, attempt: Callable[[], T]) -> T:
         down_since = None

@@ -28,6 +28,9 @@ class Spaces(BaseModel, frozen=True):
         """pydantic's would compare what is cached too."""
         return isinstance(other, Spaces) and (self.observation, self.action) == (other.observation, other.action)
 
+    def matches(self, other: "Spaces") -> bool:
+        return self.observation.matches(other.observation) and self.action.matches(other.action)
+
     @cached_property
     def observations(self) -> Observations:
         return Observations(self.observation)
@@ -62,6 +65,11 @@ class Spaces(BaseModel, frozen=True):
             return actions.astype(np.int64) + space.start
         low, high = self.bounds
         return scale_actions(actions.astype(np.float64), low, high).astype(space.dtype).reshape(-1, *space.shape)
+
+    def from_env(self, actions: Array) -> Array:
+        """The reverse, for flat continuous actions. One whose bounds are equal has the value 0 there."""
+        low, high = self.bounds
+        return (2 * actions - low - high) / np.where(high > low, high - low, 1)
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:

@@ -110,6 +110,19 @@ class Space(BaseModel, frozen=True):
             axes = (*axes[:-3], axes[-1], axes[-3], axes[-2])
         return axes if min(self.shape[axis] for axis in axes[-2:]) >= SMALLEST_IMAGE_SIDE else None
 
+    def matches(self, other: "Space") -> bool:
+        """Whether values of the one are values of the other, whatever floats each is written in."""
+
+        def form(space: Space) -> tuple[object, ...]:
+            classes = space.classes, space.starts or space.start
+            return space.type, space.shape, space.dtype == "uint8", classes, list(space.parts)
+
+        return (
+            form(self) == form(other)
+            and np.allclose((self.low, self.high), (other.low, other.high))
+            and all(part.matches(other.parts[key]) for key, part in self.parts.items())
+        )
+
     def stacked(self, frames: int) -> "Space":
         """As FrameStackObservation gives it, but classes stay classes and only images make images."""
         if self.parts:

@@ -30,7 +30,7 @@ class Presence(BaseModel):
     time: dict[str, float] = {}
     """The share of the last seconds that went on each phase and each `wait:<whom>`."""
     flushed_for: int = 0
-    """A sampler has seen the run reach this step limit, and has nothing more to send."""
+    """A sampler or a gateway has seen the run reach this step limit, and has nothing more to send."""
 
 
 class RunInfo(BaseModel):
@@ -52,6 +52,11 @@ class Control(BaseModel):
     """From the updater, after each burst of updates."""
 
     steps: int
+    """At which the run ends. It falls to the steps that there are, once the run has its `episodes`."""
+    episodes: int | None = None
+    env_steps: int = 0
+    updates_owed: int = 0
+    """For those env steps."""
     sample_below: int
     """Samplers start a chunk only while the run has fewer env steps than this."""
     updates: int

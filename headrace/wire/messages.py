@@ -1,6 +1,7 @@
 """Every message that crosses a socket. Each request has one reply.
 
 sampler → replay    AddRows → Added
+gateway → replay    AddRows → Added, and AskReceipts → Receipts
 learner → replay    SampleRows or SampleSequences → Sampled
 learner → updater   Gradient → Ticket
 """
@@ -20,7 +21,10 @@ class BadMessage(ValueError):
 
 
 class AddRows(BaseModel):
-    """Arrays: a chunk of steps, in order per env, and the totals of the episodes that end in it."""
+    """Arrays: a chunk of steps, in order per env, and the totals of the episodes that end in it.
+
+    A gateway adds each row's `RECEIPTS`, and the `CUTS`: envs whose newest step has turned out to be their last.
+    """
 
     kind: Literal["add_rows"] = "add_rows"
     sender: Annotated[Id, Field(ge=1)]
@@ -30,6 +34,16 @@ class AddRows(BaseModel):
 
 class Added(BaseModel):
     kind: Literal["added"] = "added"
+
+
+class AskReceipts(BaseModel):
+    kind: Literal["ask_receipts"] = "ask_receipts"
+
+
+class Receipts(BaseModel):
+    """Arrays: the last `seq` that the shard has stored of each `client`."""
+
+    kind: Literal["receipts"] = "receipts"
 
 
 class SampleRows(BaseModel):
@@ -93,7 +107,7 @@ class Refused(BaseModel):
     reason: str
 
 
-Body = Refused | AddRows | Added | SampleRows | SampleSequences | Sampled | Ticket | Gradient
+Body = Refused | AddRows | Added | AskReceipts | Receipts | SampleRows | SampleSequences | Sampled | Ticket | Gradient
 BodyT = TypeVar("BodyT", bound=Body)
 
 
@@ -120,6 +134,9 @@ class Message:
 
 
 EPISODES: Layout = {"episode_return": ("float64", ()), "episode_length": ("int64", ()), "episode_cost": ("float64", ())}
+RECEIPTS: Layout = {"client": ("int64", ()), "seq": ("int64", ())}
+"""The client is 0 for a row that has none."""
+CUTS: Layout = {"cut": ("int32", ())}
 SUMMED = ("reward", "cost")
 """The columns of which a window holds every step's value."""
 HISTOGRAM_SAMPLES = ("actions", "values")

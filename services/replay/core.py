@@ -16,11 +16,14 @@ from headrace.spaces import Array, Columns, Spaces, row_bytes
 from headrace.store.records import ShardState
 from headrace.tally import Tally
 from headrace.wire.messages import (
+    CUTS,
     EPISODES,
+    RECEIPTS,
     TD_ERRORS,
     AddRows,
     BadMessage,
     Message,
+    Receipts,
     Sampled,
     SampleRows,
     SampleSequences,
@@ -64,19 +67,27 @@ class Shard:
         """Returns False for a chunk that is already here."""
         request = message.body_as(AddRows)
         chunk, episodes = message.columns(self._chunk_layout), message.columns(EPISODES)
-        count = len(chunk["env"])
-        if not 0 < count <= self.ring.capacity:
+        count, cuts = len(chunk["env"]), message.columns(CUTS)["cut"].tolist() if "cut" in message.arrays else []
+        if not (count or cuts) or count > self.ring.capacity:
             raise BadMessage(f"a chunk has 1 to {self.ring.capacity} rows, not {count}")
-        self._check_values(chunk | episodes)
+        self._check_values(chunk | episodes if count else episodes)
+        receipts = message.columns(RECEIPTS, count) if "client" in message.arrays else None
         if self.ring.ledger.has(request.sender, request.sequence):
             return False
-        self._stage(self._sum_up(chunk, episodes), count)
-        marks = {} if self.queue is None else self.queue.mark(chunk, request.sender)
-        self.ring.append(chunk | marks, request.sender, request.sequence)
-        if self.queue is not None:
-            self.queue.admit(count)
-        self._selector.admit(count)
+        if count:
+            self._append(request, chunk, episodes, receipts)
+        else:  # in this order, so that a kill in between cannot count an episode twice
+            self.ring.ledger.commit(0, request.sender, request.sequence)
+            self._stage(self._tally(chunk, episodes), 0)
+        for env in cuts:
+            self.ring.cut(request.sender, env)
+            if self.queue is not None:
+                self.queue.cut(request.sender, env)
         return True
+
+    def receipts(self) -> Message:
+        clients, sequences = self.ring.ledger.entries()
+        return Message(Receipts(), {"client": clients, "seq": sequences - 1})
 
     def sample(self, message: Message) -> Message:
         if isinstance(message.body, SampleSequences):
@@ -120,6 +131,18 @@ class Shard:
             moments={name: packed.tobytes() for name, packed in totals.items() if packed[0]},
         )
 
+    def _append(self, request: AddRows, chunk: Columns, episodes: Columns, receipts: Columns | None) -> None:
+        count = len(chunk["env"])
+        self._stage(self._sum_up(chunk, episodes), count)
+        newest = dict(zip(receipts["client"].tolist(), receipts["seq"].tolist(), strict=True)) if receipts else {}
+        for client in newest.keys() - {0}:
+            self.ring.ledger.enter(count, client, newest[client] + 1)  # a seq may be 0, and a sequence may not
+        marks = {} if self.queue is None else self.queue.mark(chunk, request.sender)
+        self.ring.append(chunk | marks, request.sender, request.sequence)
+        if self.queue is not None:
+            self.queue.admit(count)
+        self._selector.admit(count)
+
     def _sample_sequences(self, request: SampleSequences) -> Message:
         if self.queue is None or request.rows * row_bytes(self._layout) > self._max_bytes:
             raise BadMessage(f"this run has no use for {request.rows} sequences")
@@ -129,9 +152,12 @@ class Shard:
         columns = {name: sequences[name] for name in sequence_layout(self._layout, 1)}
         return Message(Sampled(mass=self.queue.stored, least_priority=1), columns)
 
-    def _sum_up(self, chunk: Columns, episodes: Columns) -> Columns:
+    def _tally(self, chunk: Columns, episodes: Columns) -> Columns:
         tally, first = np.array(Tally.of(chunk, episodes)), TALLY_FILES["episodes"]
-        sums = {"episodes": tally[:first], "costs": tally[first:]}
+        return {"episodes": tally[:first], "costs": tally[first:]}
+
+    def _sum_up(self, chunk: Columns, episodes: Columns) -> Columns:
+        sums = self._tally(chunk, episodes)
         if "observation" in self._totals:
             numbers = self._spaces.observations.floats(chunk["observation"])[:, : self._numbers]
             sums["observation"] = Moments.of(numbers).pack()
@@ -160,6 +186,8 @@ class Shard:
         for name, values in columns.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise BadMessage(f"{name} is not finite")
+        if "action" not in columns:
+            return
         action, observations = self._spaces.action, self._spaces.observations
         if action.discrete and not 0 <= columns["action"].min() <= columns["action"].max() < action.n:
             raise BadMessage("action lies outside its space")

@@ -88,13 +88,22 @@ class Ledger(_Cursor):
         self._cursor[_RESERVED] = max(self._cursor[_RESERVED], self.written + count)
 
     def commit(self, count: int, sender: int, sequence: int) -> None:
+        self.enter(count, sender, sequence)
+        self._cursor[_WRITTEN] += count
+
+    def enter(self, count: int, sender: int, sequence: int) -> None:
+        """It holds once the next `count` rows are committed. A gateway's clients are entered like senders."""
         position = self._positions.setdefault(sender, len(self._positions))
         self._senders.reserve(position + 1)
-        entry, end = self._senders.rows[position], self.written + count
-        entry[_END] = end
+        entry = self._senders.rows[position]
+        entry[_END] = self.written + count
         entry[_SENDER] = sender
         entry[_SEQUENCE] = sequence
-        self._cursor[_WRITTEN] = end
+
+    def entries(self) -> tuple[Array, Array]:
+        """The senders, and the last sequence of each."""
+        entries = self._senders.rows[self._senders.rows[:, _SEQUENCE] > 0]
+        return entries[:, _SENDER], entries[:, _SEQUENCE]
 
     def commit_copied(self, count: int) -> None:
         """Rows from another folder, which are no env steps of this run until `take_over` says so."""

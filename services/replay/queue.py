@@ -66,6 +66,12 @@ class Queue:
             del self._closed[:gone]
             self._next -= gone
 
+    def cut(self, sender: int, env: int) -> None:
+        """Its open sequence joins the queue as it is, and stands there as if the newest row had closed it."""
+        if sequence := self._open.pop((sender, env), None):
+            self._closed.append(Closed(sequence[0], self._ring.ledger.written - 1, sequence[1]))
+            self._drop_overwritten()
+
     def take(self, count: int) -> tuple[Array, Array]:
         """The first rows and the lengths of as many sequences, or of all that wait."""
         taken: list[Closed] = []

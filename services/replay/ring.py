@@ -65,6 +65,10 @@ class Ring:
         for index, row in zip(env[goes_on].tolist(), rows[goes_on].tolist(), strict=True):
             self._open_episodes[sender, index] = row
 
+    def cut(self, sender: int, env: int) -> None:
+        """Its newest step is its last."""
+        self._open_episodes.pop((sender, env), None)
+
     def copy_in(self, stored: StoredRows) -> None:
         """Adds all its live rows, for which there is room. Links are distances, so they hold in the new place."""
         for slots in stored.slots(max(1, COPY_BYTES // self._row_bytes)):

@@ -7,7 +7,7 @@ from headrace.errors import ConfigError, InUse
 from headrace.runs.folder import RunFolder
 from headrace.runtime import Runtime
 from headrace.services.replay.rebuilding import open_shard
-from headrace.wire.messages import Added, AddRows, Message, SampleSequences
+from headrace.wire.messages import Added, AddRows, AskReceipts, Message, SampleSequences
 from headrace.wire.server import POLL_MILLISECONDS, Server
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class ReplayService:
 
     def handle(self, request: Message) -> Message:
         metrics = self._runtime.metrics
+        if isinstance(request.body, AskReceipts):
+            return self._shard.receipts()
         if not isinstance(request.body, AddRows):
             with metrics.phase("sample"):
                 reply = self._shard.sample(request)

@@ -23,7 +23,9 @@ class Total:
 
     def stage(self, value: Array, now: int, after: int) -> None:
         """It takes effect when the ledger goes from `now` to `after` steps."""
-        spare = self._copies[1 - counted(self._copies, now)]
+        current, spare = self._copies[:: -1 if counted(self._copies, now) else 1]
         spare[0] = np.inf
         spare[1:] = value
         spare[0] = after
+        if after == now:
+            current[0] = np.inf

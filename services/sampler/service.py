@@ -1,16 +1,15 @@
 """The sampler service: collects a chunk whenever the limiter allows one, and delivers it."""
 
 import math
-import secrets
 import time
 from collections.abc import Sequence
 
+from headrace.acting.delivery import Sender, acknowledged, send
 from headrace.errors import ConfigError
 from headrace.runtime import Runtime
 from headrace.services.sampler.core import Sampler, make_envs
 from headrace.store.records import Control, PolicyVersion, PolicyWeights, Starts
 from headrace.wire.links import Link
-from headrace.wire.messages import Added, AddRows, Message
 
 FLUSH_SECONDS = 0.5
 """A slow env's steps are delivered at least this often, full chunk or not."""
@@ -38,7 +37,7 @@ class SamplerService:
         )
         # In `single` nothing depends on the clock, and nothing carries over an episode's end, where a run may stop.
         self._repeatable = config.topology.mode == "single"
-        self._sender, self._sequence = 1 + secrets.randbits(62), 0
+        self._sender = Sender()
         self._version: PolicyVersion | None = None
         self._steps_on_version = 0
         self._flushed_for = 0
@@ -92,16 +91,12 @@ class SamplerService:
             if pulse.stopping or (self._envs.between_episodes if self._repeatable else time.monotonic() > deadline):
                 break
         self._steps_on_version += chunks.rows
-        self._exploration.set(self._sampler.exploration.level(env_steps))
+        self._exploration.set(self._sampler.actor.exploration.level(env_steps))
 
     def _deliver(self) -> None:
         with self._runtime.metrics.phase("send"):
-            chunks = self._sampler.chunks.take()
-            self._sequence += 1
-            for shard, chunk in chunks.items():
-                self._shards[shard].send(Message(AddRows(sender=self._sender, sequence=self._sequence), chunk))
-        for shard, chunk in chunks.items():
-            self._shards[shard].receive(lambda reply: reply.body_as(Added))
+            send(parcel := self._sender.address(self._sampler.chunks.take()), self._shards)
+        for chunk in acknowledged(parcel, self._shards):
             self._steps.inc(len(chunk["env"]))
             if episodes := len(chunk["episode_return"]):
                 self._episodes.inc(episodes)

@@ -21,8 +21,8 @@ class Updater:
         self.model = model
         self.counters = saved.counters if saved else Counters()
         self.counters.pace = pace_for(config.replay, self.counters)
-        self.intake = Intake(config, self.counters) if config.algo.learns_from_queue else None
-        self.limiter = self.intake or Limiter(self.counters.pace, config.replay.slack)
+        by_queue = config.algo.learns_from_queue
+        self.limiter = Intake(config, self.counters) if by_queue else Limiter(self.counters.pace, config.replay.slack)
         optimizers = self._all_optimizers = {name: GroupOptimizer(model, name, config.algo) for name in model.groups}
         self.optimizers = {name: optimizers[name] for name, group in model.groups.items() if group.loss}
         self.gradient_norms: dict[str, float] = {}

@@ -42,7 +42,7 @@ class Dispatcher:
         self._tickets: dict[int, Ticket] = {}  # by learner
         self._rounds: dict[int, Round] = {}  # by ticket number
         self._numbers = count()
-        self._env, self._non_finite_in_a_row, self._has_warned = config.env.id, 0, False
+        self._env, self._non_finite_in_a_row, self._has_warned = config.env_name, 0, False
         self._advice = config.algo.divergence_advice
         self._reusable: list[tuple[Tensor, tuple[str, ...]]] = []
         self._applied = metrics.counter("updates_applied", "By this process, so that a resume is no leap in the rate")
@@ -74,7 +74,7 @@ class Dispatcher:
             # More rounds at once than the staleness bound allows would only be dropped.
             if len(self._tickets) > (self._topology.max_staleness if alone else 0):
                 break
-            if (fresh := self._updater.intake.start_update() if self._updater.intake else False) is None:
+            if (fresh := self._updater.limiter.start_update()) is None:
                 break
             assigned |= self._open_round(self._idle[:1] if alone else sorted(self._idle)[: self._batch_size], fresh)
         return assigned

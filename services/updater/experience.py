@@ -1,5 +1,6 @@
 """What the shards have received, added up."""
 
+from collections import deque
 from functools import reduce
 
 import numpy as np
@@ -16,10 +17,15 @@ class Experience:
     def __init__(self, board: Board, config: Config) -> None:
         self._board, self._shard_count, self._limited = board, config.topology.shards, bool(config.algo.cost_column)
         self.shards = Shards()
+        self._periods = config.log.every, config.eval.every
+        self._passed: deque[tuple[int, Tally]] = deque()
+        """The totals as they were when the steps passed each row that is still to be recorded."""
 
     def refresh(self) -> bool:
         """Returns whether every shard has been heard from."""
-        self.shards = self._board.shards(self._shard_count) or self.shards
+        before, self.shards = self.shards.env_steps, self._board.shards(self._shard_count) or self.shards
+        if any((steps := self.shards.env_steps) // period > before // period for period in self._periods):
+            self._passed.append((steps, self.shards.tally))
         return bool(self.shards)
 
     def moments(self) -> dict[str, Moments]:
@@ -29,9 +35,11 @@ class Experience:
                 parts.setdefault(name, []).append(Moments.unpack(np.frombuffer(packed)))
         return {name: reduce(Moments.merge, moments) for name, moments in parts.items()}
 
-    def take_episode_means(self, counters: Counters) -> dict[str, float]:
-        """Of the episodes that have ended since the last call, beside the totals of all."""
-        total = self.shards.tally
+    def take_episode_means(self, counters: Counters, final: bool) -> dict[str, float]:
+        """Of the episodes since the last row, beside the totals of all. A gateway's may be far ahead of this row."""
+        while self._passed and self._passed[0][0] < counters.recorded_steps:
+            self._passed.popleft()
+        total = self._passed[0][1] if self._passed and not final else self.shards.tally
         recent = total.since(Tally(*counters.recorded_episodes, episode_cost=counters.recorded_episode_cost))
         counters.recorded_episodes, counters.recorded_episode_cost = total[:3], total.episode_cost
         totals, sums = {"episodes": total.episodes}, {"episode_return": recent.returns, "episode_length": recent.length}

@@ -17,14 +17,13 @@ class Intake:
         self._queued = self._under_way = 0
         self._episodes = 0.0
 
-    @property
-    def owed(self) -> int:
-        """Updates that could start now, or have."""
-        return self._under_way + self._counters.replays_owed + self._queued // self._batch_size
+    def note(self, queued: int, under_way: list[bool], episodes: float = 0, held: bool = False) -> None:
+        """`under_way` says of each open round whether it is fresh. Those may not have taken their sequences yet.
 
-    def note(self, queued: int, under_way: list[bool], episodes: float = 0) -> None:
-        """`under_way` says of each open round whether it is fresh. Those may not have taken their sequences yet."""
-        self._queued, self._under_way = max(0, queued - sum(under_way) * self._batch_size), len(under_way)
+        While steps are `held` for `replay.train_every`, new sequences do not count.
+        """
+        queued = max(0, queued - sum(under_way) * self._batch_size)
+        self._queued, self._under_way = min(queued, self._queued) if held else queued, len(under_way)
         self._episodes = episodes
 
     def start_update(self) -> bool | None:
@@ -41,8 +40,12 @@ class Intake:
             self._counters.replays_owed += int(random.poisson(self._replay_ratio))
         return True
 
+    def updates_owed(self, updates: int, env_steps: int) -> int:
+        """Those that could start now, or have."""
+        return self._under_way + self._counters.replays_owed + self._queued // self._batch_size
+
     def updates_allowed(self, env_steps: int) -> int:
-        return self._counters.updates + self.owed
+        return self._counters.updates + self.updates_owed(self._counters.updates, env_steps)
 
     def steps_trained(self, updates: int, env_steps: int) -> int:
         return env_steps

@@ -28,6 +28,15 @@ class Limiter:
         # Whole numbers, so that 0.1 × 30 is 3 and the two directions below agree exactly.
         self._updates, self._per_steps = Fraction(str(pace.updates_per_step or 1)).as_integer_ratio()
 
+    def note(self, queued: int, under_way: list[bool], episodes: float = 0, held: bool = False) -> None:
+        """A ratio does not depend on what `Intake` goes by."""
+
+    def start_update(self) -> bool | None:
+        return False
+
+    def updates_owed(self, updates: int, env_steps: int) -> int:
+        return 0 if self.free_running else max(0, self.updates_allowed(env_steps) - updates)
+
     def updates_allowed(self, env_steps: int) -> int:
         counted = env_steps - self._pace.env_steps
         if self.free_running and counted > 0:

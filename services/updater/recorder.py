@@ -47,14 +47,14 @@ class Recorder:
         self._saved_at, self._saved_counters = time.monotonic(), updater.counters.model_copy(deep=True)
         self._snapshots = 0
         self._final_deadline: float | None = None
-        summary = final_summary(self._folder, config.steps, self._counters)
-        self.finished = summary is not None and summary.eval_return is not None
+        summary = final_summary(self._folder, config, self._counters)
+        self.finished = summary is not None and (summary.eval_return is not None or not config.evaluates)
         self._gauges = Gauges(runtime.metrics, config.algo.limit)
         self.latest: Row = {}
         """The last value of each column of progress.csv."""
         if summary:
             self._show(summary.scores())
-        if not self.finished and (outdated := self.evaluations.outdated):
+        if not self.finished and config.evaluates and (outdated := self.evaluations.outdated):
             manifest.scored_after = int(self._journal.last_row.get("env_steps", 0))
             model = Model(config, updater.model.spaces)
             model.restore(outdated.arrays)
@@ -71,7 +71,9 @@ class Recorder:
         config, model = self._config, self._updater.model
         before, self._counters.recorded_steps = self._counters.recorded_steps, env_steps
         row = {"updates": self._counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
-        self._note(env_steps, row | self._experience.take_episode_means(self._counters) | self._reports.take_means())
+        self._note(
+            env_steps, row | self._experience.take_episode_means(self._counters, final) | self._reports.take_means()
+        )
 
         def passed(period: int) -> bool:
             return env_steps // period > before // period
@@ -86,7 +88,7 @@ class Recorder:
         if (every := config.log.snapshot_every) and passed(every):
             with self._metrics.phase("save"):
                 self._shelf.save_snapshot(env_steps // every * every, checkpoint())
-        if final or passed(config.eval.every):
+        if config.evaluates and (final or passed(config.eval.every)):
             self._offer(model, checkpoint(), final)
 
     @property
@@ -95,6 +97,8 @@ class Recorder:
 
     def begin_finishing(self) -> None:
         self.record(self._counters.env_steps, final=True)
+        if not self._config.evaluates:
+            return self._finish({})
         self._save()
         self._final_deadline = time.monotonic() + self._config.eval.final_wait
 
@@ -122,7 +126,8 @@ class Recorder:
     @property
     def _final_row(self) -> set[int]:
         """It waits for its score, also across a restart."""
-        return {step for step in self._journal.waiting if step >= self._config.steps}
+        last = self._config.last_step(self._counters.env_steps, self._counters.recorded_episodes[0])
+        return {step for step in self._journal.waiting if step >= last}
 
     def _offer(self, model: Model, checkpoint: Checkpoint, final: bool) -> None:
         self._snapshots += 1

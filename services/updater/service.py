@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +24,7 @@ from headrace.services.updater.learners import Learners, LocalLearners
 from headrace.services.updater.recorder import Recorder
 from headrace.spaces import Spaces
 from headrace.store.board import Board
-from headrace.store.records import Control, PolicyWeights, RunInfo
+from headrace.store.records import Control, PolicyWeights, RunInfo, Shards
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +73,18 @@ class UpdaterService:
         self._costs = Costs(config)
 
         counters = updater.counters
+        self._last_step = config.last_step(counters.env_steps, counters.recorded_episodes[0])
+        self._released_steps = counters.env_steps if config.replay.train_every == 1 else counters.trained_steps
+        """Those that updates may be made for."""
         metrics.gauge("env_steps", "Steps stored, over all shards").set_function(lambda: counters.env_steps)
         metrics.gauge("updates", "Updates applied").set_function(lambda: counters.updates)
         reapplied = metrics.gauge("reapplied_updates", "Gradients applied again, which `updates` leaves out")
         reapplied.set_function(lambda: counters.reapplied_updates)
-        metrics.gauge("target_steps", "The env steps at which the run ends").set(config.steps)
+        metrics.gauge("updates_owed", "For the steps that are stored").set_function(lambda: self._updates_owed)
+        metrics.gauge("update_ratio", "Updates per env step after warm-up, so far").set_function(
+            lambda: counters.updates / max(1, counters.env_steps - config.replay.warmup)
+        )
+        metrics.gauge("target_steps", "The env steps at which the run ends").set(config.steps or math.inf)
         metrics.gauge("finished", "1 once the summary is written").set_function(lambda: self._recorder.finished)
         impatient = Board(board.store)  # a scrape must not wait for a store that is down
         metrics.text("bottleneck", "What holds the run back", "verdict", lambda: find_bottleneck(impatient, config))
@@ -102,22 +110,26 @@ class UpdaterService:
         self._learners.attend()
         return "finish" if self._recorder.finished else waiting_for
 
+    @property
+    def _updates_owed(self) -> int:
+        return self._updater.limiter.updates_owed(self._updater.counters.updates, self._released_steps)
+
     def _advance(self) -> str | None:
-        updater, counters, steps = self._updater, self._updater.counters, self._runtime.config.steps
-        flushed = counters.env_steps >= steps and self._samplers_flushed()  # before the count, which is then final
+        updater, counters = self._updater, self._updater.counters
+        flushed = counters.env_steps >= self._last_step and self._all_flushed()  # before the count, which is then final
         if not self._count_experience():
             return "replay"
         self._costs.require(self._experience.shards.tally, counters.env_steps)
         # Updates stop at each milestone, so that what is recorded there does not depend on timing.
-        milestone = self._recorder.next_milestone
+        milestone, steps = self._recorder.next_milestone, self._last_step
         stop_at = milestone if milestone < steps and not updater.limiter.free_running else counters.env_steps
         trained = min(updater.trained_steps, stop_at)
         if milestone <= trained < steps:
             self._recorder.record(trained)
-        elif flushed and trained == counters.env_steps and not (updater.intake and updater.intake.owed):
+        elif flushed and trained == counters.env_steps and not self._updates_owed:
             self._dispatcher.abandon_rounds()
             self._recorder.begin_finishing()
-        elif counters.updates < (allowed := updater.limiter.updates_allowed(min(counters.env_steps, stop_at))):
+        elif counters.updates < (allowed := updater.limiter.updates_allowed(min(self._released_steps, stop_at))):
             self._update(allowed)
         else:
             return "sampler"
@@ -129,8 +141,8 @@ class UpdaterService:
         while counters.updates < burst_end and time.monotonic() < deadline:
             before = counters.updates
             self._learners.work(allowed)
-            if self._updater.intake and counters.updates == before and not self._dispatcher.under_way:
-                break  # the queue had less than it seemed
+            if counters.updates == before and not self._dispatcher.under_way:
+                break  # there is no learner, or a queue had less than it seemed
 
     def _count_experience(self) -> bool:
         experience, counters = self._experience, self._updater.counters
@@ -145,23 +157,35 @@ class UpdaterService:
         if self._manifest.shards != len(shards):
             self._manifest.shards = len(shards)
             self._folder.write_manifest(self._manifest)
-        if self._updater.intake:
-            queued = sum(shard.queued for shard in shards)
-            self._updater.intake.note(queued, self._dispatcher.under_way, shards.tally.episodes)
+        self._release(shards)
         counters.env_steps, counters.replay_size = shards.env_steps, shards.size
         return True
 
-    def _samplers_flushed(self) -> bool:
-        samplers = self._runtime.board.services("sampler").values()
-        return all(sampler.flushed_for >= self._runtime.config.steps for sampler in samplers if sampler.ready)
+    def _release(self, shards: Shards) -> None:
+        config, steps, tally = self._runtime.config, shards.env_steps, shards.tally
+        self._last_step = min(self._last_step, config.last_step(steps, tally.episodes))
+        every, before = 1 if steps >= self._last_step else config.replay.train_every, self._released_steps
+        self._released_steps = int(tally.length) if every == "episode" else steps // every * every
+        held = before == self._released_steps < steps
+        queued = sum(shard.queued for shard in shards)
+        self._updater.limiter.note(queued, self._dispatcher.under_way, tally.episodes, held)
+
+    def _all_flushed(self) -> bool:
+        board = self._runtime.board
+        senders = (*board.services("sampler").values(), *board.services("gateway").values())
+        return all(sender.flushed_for >= self._last_step for sender in senders if sender.ready)
 
     def _publish(self) -> None:
         updater, recorder, board = self._updater, self._recorder, self._runtime.board
-        updates = updater.counters.updates
+        updates, env_steps, owed = updater.counters.updates, updater.counters.env_steps, self._updates_owed
         policy = self._manifest.incarnation, updates, updater.steps_in_statistics
         control = Control(
-            steps=self._runtime.config.steps,
-            sample_below=updater.limiter.sample_below(updates),
+            steps=self._last_step,
+            episodes=self._runtime.config.episodes,
+            env_steps=env_steps,
+            updates_owed=owed,
+            # With nothing to do, the updater must be waiting for steps, as for the rest of an episode.
+            sample_below=max(updater.limiter.sample_below(updates), 0 if owed else env_steps + 1),
             updates=updates,
             trained_steps=updater.trained_steps,
             policy=policy,

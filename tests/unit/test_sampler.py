@@ -6,6 +6,7 @@ from gymnasium.spaces import Box, Discrete
 from support import small_config
 from tiny_envs import Faulty
 
+from headrace.acting.exploration import make_exploration
 from headrace.config.algorithms import EpsilonSettings, NoiseSettings
 from headrace.envs.stepping import EnvBatch
 from headrace.errors import ConfigError, RunFailed
@@ -13,7 +14,6 @@ from headrace.evaluation import DEFAULT_CAP, Evaluator
 from headrace.metrics import Metrics
 from headrace.services.replay.ring import Ring
 from headrace.services.sampler.core import Sampler
-from headrace.services.sampler.exploration import make_exploration
 from headrace.spaces import Space, Spaces
 
 

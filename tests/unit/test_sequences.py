@@ -126,7 +126,7 @@ def test_samplers_pause_only_while_a_whole_batch_waits():
     )
     for queued, owed, room in ((0, 0, 20), (3, 0, 5), (4, 1, 0), (9, 2, 0)):
         intake.note(queued, [])
-        assert (intake.owed, intake.sample_below(0)) == (owed, 100 + room)
+        assert (intake.updates_owed(0, 0), intake.sample_below(0)) == (owed, 100 + room)
     assert [intake.start_update() for _ in range(3)] == [True, True, None]
     intake.note(0, [], episodes=50)
     assert intake.sample_below(0) == 100 + 4 * 2
@@ -153,7 +153,7 @@ def test_the_gradient_is_the_mean_over_valid_steps_however_many_learners_share_t
         apply = updater.apply
         updater.apply = lambda gradient, groups: applied.append(gradient.clone()) or apply(gradient, groups)
         dispatcher = Dispatcher(config, updater, 0, Metrics("updater"))
-        updater.intake.note(batch_size, [])
+        updater.limiter.note(batch_size, [])
         for index in range(count):
             dispatcher.receive(Gradient(learner=index), {})
         for index, ticket in dispatcher.assign(1).items():

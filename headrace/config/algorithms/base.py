@@ -36,6 +36,7 @@ class AlgoSettings(Section):
     """Its batches are sequences, each of which is used once while it is fresh."""
     takes_indices: ClassVar[bool] = False
     """It gets each class of an observation as one number, and not one-hot."""
+    suits_a_gateway: ClassVar[bool] = True
     ignores: ClassVar[tuple[str, ...]] = ()
     """Keys of any section that have no effect on it."""
     divergence_advice: ClassVar[str] = "scale the observations and rewards with preprocess"

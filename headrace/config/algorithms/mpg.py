@@ -11,6 +11,7 @@ from headrace.spaces import Spaces
 
 
 class MpgSettings(Td3Settings):
+    suits_a_gateway = False
     implementation = "headrace.algorithms.mpg:Mpg"
     divergence_advice = "shorten algo.horizon, or keep the values in algo.model bounded"
 

@@ -1,0 +1,31 @@
+"""Chooses the actions of training."""
+
+import numpy as np
+
+from headrace.acting.exploration import make_exploration
+from headrace.config.schema import Config
+from headrace.model import Model
+from headrace.spaces import Array, Columns
+
+
+class Actor:
+    """For a batch of envs, each with its own noise. Several may share a model."""
+
+    def __init__(
+        self, config: Config, model: Model, envs: int, schedule_steps: int, random: np.random.Generator
+    ) -> None:
+        self.exploration = make_exploration(config.algo.exploration, model.spaces.action, envs, schedule_steps, random)
+        self.warmup = 0 if config.algo.learns_from_queue else config.replay.warmup
+        self._model, self._schedule_steps, self._random = model, schedule_steps, random
+
+    def choose(self, observations: Array, env_steps: int) -> Columns:
+        """The `action`, and what else the algorithm stores of its choice."""
+        spaces, choice = self._model.spaces, {}
+        if env_steps < self.warmup:
+            actions = spaces.action.uniform(len(observations), self._random)
+        else:
+            self._model.algorithm.progress = min(1.0, env_steps / self._schedule_steps)
+            choice = self._model.behave(observations, self._random)
+            actions = self.exploration.perturb(choice["action"], env_steps)
+        # Before the env runs it, so that both agree.
+        return choice | {"action": actions.astype(spaces.layout["action"][0], copy=False)}

@@ -1,0 +1,276 @@
+"""A client of the gateway.
+
+It imports nothing else of Headrace, so a robot needs only this file, gymnasium, python-socketio and websocket-client.
+"""
+
+import copy
+import os
+import secrets
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+import numpy as np
+
+PACE_STEPS, PACE_UPDATES = 32, 256
+"""To keep pace, `play` looks this often, and waits while more updates than this are owed."""
+
+
+class GatewayError(Exception):
+    """The gateway refused an event, or cannot be reached."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Answer(NamedTuple):
+    action: Any
+    """None at an episode's end."""
+    finished: bool
+
+
+def describe(space: Any) -> Any:
+    """A Gymnasium space in the protocol's form. What is in that form already is left as it is."""
+    match space:
+        case gym.spaces.Box():
+            dtype = "uint8" if space.dtype == np.uint8 else "float64" if space.dtype == np.float64 else "float32"
+            low, high = (_bound(bound.astype(np.float64)) for bound in (space.low, space.high))
+            return {"type": "box", "low": low, "high": high, "shape": list(space.shape), "dtype": dtype}
+        case gym.spaces.MultiBinary():
+            return {"type": "box", "low": 0, "high": 1, "shape": list(space.shape)}
+        case gym.spaces.Discrete():
+            return {"type": "discrete", "n": int(space.n), "start": int(space.start)}
+        case gym.spaces.MultiDiscrete():
+            return {"type": "multi_discrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+        case gym.spaces.Dict():
+            return {"type": "dict", "spaces": {key: describe(part) for key, part in space.items()}}
+        case gym.spaces.Tuple():
+            return {"type": "tuple", "spaces": [describe(part) for part in space]}
+        case dict():
+            return space
+    raise GatewayError(f"{space!r:.60} is no space that the gateway takes", "invalid")
+
+
+def _bound(bound: Any) -> Any:
+    bound = bound.flat[0] if (bound == bound.flat[0]).all() else bound
+    return np.where(np.isinf(bound), np.array(None), bound).tolist()
+
+
+class Session(ABC):
+    """One episode at a time, of one project."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._request = request | {key: describe(request[key]) for key in ("observation_space", "action_space")}
+        self._action_type = self._request["action_space"].get("dtype") or "float32"
+        self._seq = 0
+        self.algo: str = ""
+
+    def predict(self, state: Any, greedy: bool = False) -> Any:
+        """The action for a state: with exploration, unless `greedy`."""
+        return self._as_action(self._call("predict", {"state": state, "greedy": greedy})["action"])
+
+    def train_and_predict(
+        self,
+        state: Any,
+        action: Any,
+        reward: Any,
+        next_state: Any,
+        terminated: Any,
+        truncated: Any,
+        cost: Any = None,
+    ) -> Answer:
+        """Stores a step, and gives the action for `next_state`."""
+        self._seq += 1
+        step = {"state": state, "action": action, "reward": float(reward), "next_state": next_state, "seq": self._seq}
+        step |= {"terminated": bool(terminated), "truncated": bool(truncated)}
+        answer = self._call("train_and_predict", step | ({} if cost is None else {"cost": float(cost)}))
+        return Answer(self._as_action(answer["action"]), answer["finished"])
+
+    def status(self) -> dict[str, Any]:
+        """The project's `env_steps`, `episodes`, `updates`, `updates_owed` and `finished`."""
+        return self._call("status", {})
+
+    def wait_for_updates(self, at_most: int = 0) -> None:
+        """Until no more than that many are owed."""
+        while self.status()["updates_owed"] > at_most:
+            time.sleep(0.02)
+
+    def play(
+        self,
+        env: gym.Env[Any, Any],
+        steps: int | None = None,
+        keep_pace: bool = True,
+        seed: int | None = None,
+        cost_key: str | None = None,
+    ) -> list[float]:
+        """Trains on an env until the project is finished, or for `steps`, and returns the episodes' returns.
+
+        With `keep_pace` it waits for the learners, since a simulator that runs ahead spends its steps on an old policy.
+        """
+        returns: list[float] = []
+        total, made, action, finished = 0.0, 0, None, self.status()["finished"]
+        while not finished and made != steps:
+            if action is None:
+                state, _ = env.reset(seed=None if made else seed)
+                action = self.predict(state := copy.deepcopy(state))  # an env may reuse its array
+            following, reward, terminated, truncated, info = env.step(action)
+            cost = info.get(cost_key, 0) if cost_key else info.get("h" if self.algo == "rac" else "cost")
+            following, total, made = copy.deepcopy(following), total + float(reward), made + 1
+            ending = terminated, truncated or made == steps
+            action, finished = self.train_and_predict(state, action, reward, following, *ending, cost)
+            state = following
+            if terminated or truncated:
+                returns.append(total)
+                total = 0.0
+            if keep_pace and made % PACE_STEPS == 0:
+                self.wait_for_updates(PACE_UPDATES)
+        if keep_pace:
+            self.wait_for_updates()
+        return returns
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _exchange(self, event: str, payload: dict[str, Any]) -> dict[str, Any]: ...
+
+    def _call(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
+        return _checked(self._exchange(event, payload))
+
+    def _note_session(self, answer: dict[str, Any]) -> None:
+        self.algo, self._seq = answer["algo"], max(self._seq, answer["seq"] or 0)
+
+    def _as_action(self, action: Any) -> Any:
+        is_box = self._request["action_space"]["type"] == "box"
+        return np.array(action, self._action_type) if is_box and action is not None else action
+
+
+class Client(Session):
+    """After a lost connection it connects again, for up to `patience` seconds, and sends its last event again."""
+
+    def __init__(
+        self,
+        url: str,
+        project: str,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        token: str | None = None,
+        algo: str | None = None,
+        client: str | None = None,
+        retrain: bool = False,
+        patience: float = 120,
+        certificate: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """`token` is by default that in HEADRACE_TOKEN or HEADRACE_SECRET. `certificate` is a PEM file to trust."""
+        request = {"project": project, "algo": algo, "client": client or secrets.token_hex(4), "settings": settings}
+        super().__init__(request | {"observation_space": observation_space, "action_space": action_space})
+        self._token = token or os.environ.get("HEADRACE_TOKEN") or os.environ.get("HEADRACE_SECRET")
+        self._url, self._patience, self._certificate = url, patience, certificate
+        self._socket: Any = None
+        self._answered, self._is_closed = threading.Event(), False
+        try:
+            self._connect(retrain)
+        except ConnectionError as error:
+            raise GatewayError(f"cannot reach {url}: {error}") from None
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._hang_up()
+
+    def _exchange(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
+        if self._is_closed:
+            raise GatewayError("the client is closed", "no_session")
+        payload = {key: _plain(value, self._is_image(key)) for key, value in payload.items()}
+        deadline, was_lost = time.monotonic() + self._patience, False
+        while True:
+            try:
+                if not self._socket:
+                    self._connect(retrain=False)
+                answer = self._send(event, payload)
+                if was_lost and answer.get("code") == "unknown_action":  # a new gateway does not know its odds
+                    return self._go_on_without(payload)
+                return answer
+            except ConnectionError as error:
+                self._hang_up()
+                if time.monotonic() > deadline:
+                    raise GatewayError(f"cannot reach {self._url}: {error}") from None
+                was_lost = True
+                time.sleep(0.2)
+
+    def _go_on_without(self, step: dict[str, Any]) -> dict[str, Any]:
+        ended = step["terminated"] or step["truncated"]
+        return {"finished": False} | (
+            {"action": None} if ended else self._send("predict", {"state": step["next_state"]})
+        )
+
+    def _connect(self, retrain: bool) -> None:
+        import socketio  # which `headrace.session` does without
+
+        options = {"skip_utf8_validation": True} | (
+            {"sslopt": {"ca_certs": self._certificate}} if self._certificate else {}
+        )
+        socket = socketio.Client(reconnection=False, handle_sigint=False, websocket_extra_options=options)
+        refusals: list[Any] = []
+        socket.on("connect_error", refusals.append)
+        socket.on("disconnect", lambda *_: self._answered.set())
+        try:
+            socket.connect(self._url, auth={"token": self._token}, transports=["websocket"], wait_timeout=10)
+        except socketio.exceptions.ConnectionError as error:
+            for refusal in (refusal for refusal in refusals if isinstance(refusal, dict)):
+                raise GatewayError(refusal["message"]) from None
+            raise ConnectionError(error.__cause__ or error) from None
+        self._socket = socket
+        try:
+            self._note_session(_checked(self._send("session", self._request | {"retrain": retrain})))
+        except BaseException:
+            self._hang_up()
+            raise
+
+    def _send(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
+        """Unlike the library's `call`, it does not go on waiting once the connection is gone."""
+        import socketio
+
+        answers: list[dict[str, Any]] = []
+        self._answered = answered = threading.Event()
+        try:
+            self._socket.emit(event, payload, callback=lambda answer: answers.append(answer) or answered.set())  # type: ignore[func-returns-value]
+        except socketio.exceptions.SocketIOError as error:
+            raise ConnectionError(error) from None
+        if not answered.wait(self._patience) or not answers or answers[0].get("code") == "stopping":
+            raise ConnectionError("it has hung up, as it does on a message of over twice its limit, or is silent")
+        return answers[0]
+
+    def _hang_up(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket:
+            socket.disconnect()
+
+    def _is_image(self, key: str) -> bool:
+        return key.endswith("state") and self._request["observation_space"].get("dtype") == "uint8"
+
+
+def _plain(value: Any, as_bytes: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if as_bytes and getattr(value, "dtype", None) == np.uint8:
+        return value.tobytes()
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _checked(answer: dict[str, Any]) -> dict[str, Any]:
+    if "error" in answer:
+        raise GatewayError(answer["error"], answer["code"])
+    return answer
