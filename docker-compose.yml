@@ -35,7 +35,7 @@ x-service: &service
   stop_grace_period: 30s
   dns_opt: ["timeout:1", "attempts:1"]  # while Redis is down, its name goes to an outside server that may not answer
   volumes: [*secret, *config]
-  environment:
+  environment: &variables
     HEADRACE_CONFIG: /config/${HEADRACE_CONFIG:-pendulum-sac.yaml}
     HEADRACE_NAME: ${HEADRACE_NAME:-}
     HEADRACE_SHARDS: ${HEADRACE_SHARDS:-1}
@@ -81,6 +81,18 @@ services:
   evaluator:
     <<: *service
     command: [evaluator]
+
+  gateway:  # only with `--profile gateway`; its token is the secret, unless HEADRACE_TOKEN gives clients their own
+    <<: *service
+    profiles: [gateway]
+    command: [gateway, --set, gateway.port=8765]
+    depends_on:
+      <<: *needs-secret
+      replay: {condition: service_started}  # so that it is stopped first, and can hand in its last steps
+    environment:
+      <<: *variables
+      HEADRACE_TOKEN: ${HEADRACE_TOKEN:-}
+    ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:${GATEWAY_PORT:-8765}:8765"]
 
   secret:  # generates it on the first start, and ends
     <<: *closed

@@ -10,6 +10,7 @@ from typing import Literal, get_args, get_origin
 
 from headrace.config.algorithms import ALGORITHMS, AlgoSettings
 from headrace.config.files import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from headrace.config.gateway import GatewaySettings, ServeSettings
 from headrace.config.schema import Config
 from headrace.config.section import Section
 
@@ -110,7 +111,8 @@ def as_markdown():
     for name, field in Config.model_fields.items():
         if is_section(section := field.annotation):
             page += algorithms() if name == "algo" else table(name, section.__doc__, rows(section, f"{name}."))
-    return page
+    own = [row for row in rows(ServeSettings, "") if row[0] not in GatewaySettings.model_fields]
+    return page + table("serve", " ".join(ServeSettings.__doc__.split()), own)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """A client of the gateway.
 
-It imports nothing else of Headrace, so a robot needs only this file, gymnasium, python-socketio and websocket-client.
+It imports nothing else of Headrace, so a robot needs only this file, gymnasium, python-socketio and aiohttp.
 """
 
+import asyncio
+import atexit
 import copy
 import os
 import secrets
+import ssl
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Coroutine
 from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
@@ -16,6 +20,7 @@ import numpy as np
 
 PACE_STEPS, PACE_UPDATES = 32, 256
 """To keep pace, `play` looks this often, and waits while more updates than this are owed."""
+MOST_AS_TEXT = 64
 
 
 class GatewayError(Exception):
@@ -176,98 +181,135 @@ class Client(Session):
         request = {"project": project, "algo": algo, "client": client or secrets.token_hex(4), "settings": settings}
         super().__init__(request | {"observation_space": observation_space, "action_space": action_space})
         self._token = token or os.environ.get("HEADRACE_TOKEN") or os.environ.get("HEADRACE_SECRET")
-        self._url, self._patience, self._certificate = url, patience, certificate
+        self._url, self._patience = url, patience
+        self._options = {"ssl": ssl.create_default_context(cafile=certificate)} if certificate else {}
         self._socket: Any = None
-        self._answered, self._is_closed = threading.Event(), False
+        # One thread does all the reading and writing. The library's blocking client has two, which breaks under TLS.
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = threading.Thread(target=self._keep_loop, name="headrace client", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
         try:
-            self._connect(retrain)
-        except ConnectionError as error:
-            raise GatewayError(f"cannot reach {url}: {error}") from None
+            self._run(self._connect(retrain))
+        except BaseException as error:
+            self.close()
+            raise (
+                GatewayError(f"cannot reach {url}: {error}") if isinstance(error, ConnectionError) else error
+            ) from None
 
     def close(self) -> None:
-        self._is_closed = True
-        self._hang_up()
+        atexit.unregister(self.close)
+        if self._thread.is_alive():
+            self._run(self._hang_up())
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+
+    def _keep_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())
+
+    def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
 
     def _exchange(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
-        if self._is_closed:
+        if not self._thread.is_alive():
             raise GatewayError("the client is closed", "no_session")
-        payload = {key: _plain(value, self._is_image(key)) for key, value in payload.items()}
+        payload = {
+            key: self._packed(value) if key.endswith("state") else _plain(value) for key, value in payload.items()
+        }
+        return self._run(self._insist(event, payload))
+
+    async def _insist(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
         deadline, was_lost = time.monotonic() + self._patience, False
         while True:
             try:
                 if not self._socket:
-                    self._connect(retrain=False)
-                answer = self._send(event, payload)
-                if was_lost and answer.get("code") == "unknown_action":  # a new gateway does not know its odds
-                    return self._go_on_without(payload)
-                return answer
+                    await self._connect(retrain=False)
+                answer = await self._send(event, payload)
+                if not (was_lost and answer.get("code") == "unknown_action"):
+                    return answer
+                # A new gateway does not know the odds of this step's action, so the step is left out.
+                if payload["terminated"] or payload["truncated"]:
+                    return {"action": None, "finished": False}
+                return {"finished": False} | await self._send("predict", {"state": payload["next_state"]})
             except ConnectionError as error:
-                self._hang_up()
+                await self._hang_up()
                 if time.monotonic() > deadline:
                     raise GatewayError(f"cannot reach {self._url}: {error}") from None
                 was_lost = True
-                time.sleep(0.2)
+                await asyncio.sleep(0.2)
 
-    def _go_on_without(self, step: dict[str, Any]) -> dict[str, Any]:
-        ended = step["terminated"] or step["truncated"]
-        return {"finished": False} | (
-            {"action": None} if ended else self._send("predict", {"state": step["next_state"]})
-        )
-
-    def _connect(self, retrain: bool) -> None:
-        import socketio  # which `headrace.session` does without
-
-        options = {"skip_utf8_validation": True} | (
-            {"sslopt": {"ca_certs": self._certificate}} if self._certificate else {}
-        )
-        socket = socketio.Client(reconnection=False, handle_sigint=False, websocket_extra_options=options)
-        refusals: list[Any] = []
-        socket.on("connect_error", refusals.append)
-        socket.on("disconnect", lambda *_: self._answered.set())
-        try:
-            socket.connect(self._url, auth={"token": self._token}, transports=["websocket"], wait_timeout=10)
-        except socketio.exceptions.ConnectionError as error:
-            for refusal in (refusal for refusal in refusals if isinstance(refusal, dict)):
-                raise GatewayError(refusal["message"]) from None
-            raise ConnectionError(error.__cause__ or error) from None
-        self._socket = socket
-        try:
-            self._note_session(_checked(self._send("session", self._request | {"retrain": retrain})))
-        except BaseException:
-            self._hang_up()
-            raise
-
-    def _send(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
-        """Unlike the library's `call`, it does not go on waiting once the connection is gone."""
+    async def _connect(self, retrain: bool) -> None:
+        import aiohttp  # which `headrace.session` does without
         import socketio
 
-        answers: list[dict[str, Any]] = []
-        self._answered = answered = threading.Event()
+        self._http = aiohttp.ClientSession()
+        self._socket = socketio.AsyncClient(
+            reconnection=False, handle_sigint=False, http_session=self._http, websocket_extra_options=self._options
+        )
+        refusals: list[Any] = []
+        self._answers: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self._socket.on("connect_error", refusals.append)
+        self._socket.on("disconnect", lambda *_, answers=self._answers: answers.put_nowait(None))
         try:
-            self._socket.emit(event, payload, callback=lambda answer: answers.append(answer) or answered.set())  # type: ignore[func-returns-value]
-        except socketio.exceptions.SocketIOError as error:
-            raise ConnectionError(error) from None
-        if not answered.wait(self._patience) or not answers or answers[0].get("code") == "stopping":
-            raise ConnectionError("it has hung up, as it does on a message of over twice its limit, or is silent")
-        return answers[0]
+            try:
+                await self._socket.connect(
+                    self._url, auth={"token": self._token}, transports=["websocket"], wait_timeout=30
+                )
+            except socketio.exceptions.ConnectionError as error:
+                for refusal in (refusal for refusal in refusals if isinstance(refusal, dict)):
+                    raise GatewayError(refusal["message"]) from None
+                raise ConnectionError(_first_cause(error)) from None
+            self._note_session(_checked(await self._send("session", self._request | {"retrain": retrain})))
+        except BaseException:
+            await self._hang_up()
+            raise
 
-    def _hang_up(self) -> None:
+    async def _send(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
+        """Unlike the library's `call`, it does not go on waiting once the connection is gone."""
+        answer = None
+        try:
+            if self._socket.connected:
+                await self._socket.emit(event, payload, callback=self._answers.put_nowait)
+                async with asyncio.timeout(self._patience):
+                    answer = await self._answers.get()
+        except TimeoutError:
+            raise ConnectionError("it does not answer") from None
+        except asyncio.CancelledError:
+            await self._hang_up()  # or this answer would be taken for the next
+            raise
+        if answer is None or answer.get("code") == "stopping":
+            raise ConnectionError("it has hung up, as it does when it stops, or on a message of twice its limit")
+        return answer
+
+    async def _hang_up(self) -> None:
         socket, self._socket = self._socket, None
         if socket:
-            socket.disconnect()
+            await socket.disconnect()
+            await self._http.close()
 
-    def _is_image(self, key: str) -> bool:
-        return key.endswith("state") and self._request["observation_space"].get("dtype") == "uint8"
+    def _packed(self, state: Any) -> Any:
+        """As bytes where that is faster. Anything doubtful goes as numbers, for the gateway to judge."""
+        space = self._request["observation_space"]
+        dtypes = ["u1"] if space.get("dtype") == "uint8" else ["<f4", "<f8"]
+        fits = isinstance(state, np.ndarray) and list(state.shape) == space.get("shape") and state.dtype in dtypes
+        return state.astype(dtypes[0]).tobytes() if fits and state.size > MOST_AS_TEXT else _plain(state)
 
 
-def _plain(value: Any, as_bytes: bool = False) -> Any:
+def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(part) for part in value]
-    if as_bytes and getattr(value, "dtype", None) == np.uint8:
-        return value.tobytes()
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__context__) if error.__context__ else error
 
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:

@@ -93,6 +93,15 @@ def build() -> dashboard.Dashboard:
                 "percentunit",
             ),
         ],
+        "Do learners keep up with outside clients? (the last two need a gateway)": [
+            curves("Updates owed", {"owed": f"max({of_run('updates_owed')})"}),
+            curves("Updates per step, so far", {"ratio": f"max({of_run('update_ratio')})"}),
+            curves(
+                "Clients, and steps that wait for replay",
+                {"clients": f"sum({of_run('gateway_clients')})", "steps": f"sum({of_run('gateway_queued_steps')})"},
+            ),
+            curves("Clients' errors per second", {"{{code}}": f"sum by (code) ({rate('gateway_errors_total')})"}),
+        ],
         "Is it well?": [
             curves(
                 "Staleness",

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from headrace.client import Session
 from headrace.config.projects import Request
 from headrace.config.validation import validate
@@ -64,4 +66,9 @@ class LocalSession(Session):
     def _exchange(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
         if self._project.failure:
             raise self._project.failure
-        return self._project.gateway.answer(self._seat, event, payload)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # a second one would wait for the core that the learner is on
+        try:
+            return self._project.gateway.answer(self._seat, event, payload)
+        finally:
+            torch.set_num_threads(threads)

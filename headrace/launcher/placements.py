@@ -125,10 +125,11 @@ class Process:
         from headrace.services.learner.core import Learner
 
         learners = {}
+        cores = max(1, usable_cores() - self._config.services_needed["gateway"])  # so that no answer waits for one
         for _ in range(self._config.topology.learners):
             runtime = self._runtime("learner")
             runtime.claim(None)
-            learner = Learner(self._config, model, links(runtime), runtime.index, usable_cores(), runtime.metrics)
+            learner = Learner(self._config, model, links(runtime), runtime.index, cores, runtime.metrics)
             self._learners.append(learner)
             learners[runtime.index] = learner.compute
             runtime.update_presence(ready=True)

@@ -19,6 +19,7 @@ resources:
   - learner.yaml
   - updater.yaml
   - evaluator.yaml
+  - gateway.yaml
   - redis.yaml
   - prometheus.yaml
   - grafana.yaml
@@ -32,7 +33,7 @@ patches:
   - path: patches/every-pod.yaml
     target: {kind: Deployment|StatefulSet}
   - path: patches/every-service.yaml
-    target: {kind: Deployment|StatefulSet, name: sampler|replay|learner|updater|evaluator}
+    target: {kind: Deployment|StatefulSet, name: sampler|replay|learner|updater|evaluator|gateway}
 
 replacements:  # so that the number of shards is stated once
   - source: {kind: StatefulSet, name: replay, fieldPath: spec.replicas}

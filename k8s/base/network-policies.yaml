@@ -22,7 +22,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: headrace}
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [sampler, replay, learner, updater, evaluator]}
+              - {key: app.kubernetes.io/component, operator: In, values: [sampler, replay, learner, updater, evaluator, gateway]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -38,7 +38,7 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: headrace}
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [sampler, learner]}
+              - {key: app.kubernetes.io/component, operator: In, values: [sampler, gateway, learner]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -58,12 +58,23 @@ spec:
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
+metadata: {name: headrace-clients}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: headrace}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [gateway]}
+  ingress:
+    - ports: [{port: 8765}]  # from anywhere, since the token guards it
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
 metadata: {name: headrace-metrics}
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: headrace}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [sampler, replay, learner, updater, evaluator]}
+      - {key: app.kubernetes.io/component, operator: In, values: [sampler, replay, learner, updater, evaluator, gateway]}
   ingress:
     - ports: [{port: 9100}]
       from:

@@ -5,6 +5,11 @@ groups:
         expr: |
           sum by (run) (changes(headrace_env_steps[2m]) + changes(headrace_updates[2m])) == 0
           and on (run) headrace_finished == 0
+          unless on (run) (
+            sum by (run) (headrace_gateway_clients) == 0
+            and on (run) headrace_services_needed{role="sampler"} == 0
+            and on (run) headrace_updates_owed == 0
+          )
         for: 3m
         labels: {severity: warning}
         annotations:

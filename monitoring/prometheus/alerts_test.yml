@@ -2,7 +2,7 @@
 rule_files: [alerts.yml]
 
 tests:
-  - name: a run that stops moving is stalled, unless it has finished
+  - name: a run that stops moving is stalled, unless it has finished or has no client
     interval: 1m
     input_series:
       - {series: 'headrace_env_steps{run="stuck"}', values: 0+100x5 500x15}
@@ -11,6 +11,12 @@ tests:
       - {series: 'headrace_env_steps{run="warming-up"}', values: 0+1x20}
       - {series: 'headrace_updates{run="warming-up"}', values: 0x20}
       - {series: 'headrace_finished{run="warming-up"}', values: 0x20}
+      - {series: 'headrace_env_steps{run="unvisited"}', values: 500x20}
+      - {series: 'headrace_updates{run="unvisited"}', values: 500x20}
+      - {series: 'headrace_updates_owed{run="unvisited"}', values: 0x20}
+      - {series: 'headrace_finished{run="unvisited"}', values: 0x20}
+      - {series: 'headrace_gateway_clients{run="unvisited"}', values: 0x20}
+      - {series: 'headrace_services_needed{run="unvisited", role="sampler"}', values: 0x20}
       - {series: 'headrace_env_steps{run="done"}', values: 500x20}
       - {series: 'headrace_updates{run="done"}', values: 500x20}
       - {series: 'headrace_finished{run="done"}', values: 1x20}

@@ -8,7 +8,7 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: compose
     dns_sd_configs:  # a static target would hop between the replicas of a service
-      - names: [sampler., replay., learner., updater., evaluator.]
+      - names: [sampler., replay., learner., updater., evaluator., gateway.]
         type: A
         port: 9100
         refresh_interval: 5s

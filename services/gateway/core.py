@@ -217,7 +217,9 @@ class Gateway:
         actor, steps = client.actor, self.env_steps
         client.episode = client.last_row = client.last_state = None
         actor.exploration.restart(YES)
-        project, name = (json.dumps(text, ensure_ascii=False) for text in (self.config.run_name, client.name))
+        project, name = (
+            json.dumps(text, ensure_ascii=False) for text in (self.config.name or self.config.out.name, client.name)
+        )
         cost = f" cost={last_row['episode_cost'][0]:.6g}" if last_row["shows_cost"][0] else ""
         self._say(
             f"project={project} client={name} episode={self.episodes} steps={last_row['episode_length'][0]} "

@@ -48,10 +48,11 @@ class Transition(Section):
 def read_state(key: str, value: Any, spaces: Spaces) -> Array:
     """As a batch of one."""
     space = spaces.observation
-    if isinstance(value, bytes) and space.dtype == "uint8":
-        if len(value) != space.size:
-            raise ConfigError(f"{key}: has {len(value)} bytes, but its space has {space.size}")
-        value = np.frombuffer(value, np.uint8).reshape(space.shape)
+    if isinstance(value, bytes) and space.type == "box":
+        dtype = np.dtype("u1" if space.dtype == "uint8" else "<f4")
+        if len(value) != (size := space.size * dtype.itemsize):
+            raise ConfigError(f"{key}: has {len(value)} bytes, but as {dtype} it should have {size}")
+        value = np.frombuffer(value, dtype).reshape(space.shape)
     _require_numbers(key, value)
     if space.parts and isinstance(value, dict | list | tuple) and len(value) != len(space.parts):
         raise ConfigError(f"{key}: has {len(value)} parts, but its space has {', '.join(space.parts)}")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import socketio
 from aiohttp import web
+from pydantic_core import from_json
 
 from headrace.config.gateway import GatewaySettings
 from headrace.config.projects import Request
@@ -172,8 +173,8 @@ def _packet_class(most_bytes: int) -> type:
 
     def loads(text: str) -> Any:
         try:
-            return json.loads(text) if len(text) <= most_bytes else [UNREADABLE, f"is over {most_bytes} bytes"]
-        except (ValueError, RecursionError):
+            return from_json(text) if len(text) <= most_bytes else [UNREADABLE, f"is over {most_bytes} bytes"]
+        except (ValueError, TypeError):
             return [UNREADABLE, "is no JSON, or is nested too deeply"]
 
     return type("Packet", (socketio.packet.Packet,), {"json": SimpleNamespace(loads=loads, dumps=json.dumps)})

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import yaml
 import zmq
+from costly_envs import Tolls
 from support import (
     ROOT,
     chunk,
@@ -178,11 +179,15 @@ def watch(tmp_path):
 def test_every_panel_has_data_and_bad_messages_are_counted_on_it(monkeypatch, redis_url, watch):
     env = {"id": "costly_envs:Tolls", "kwargs": {"seconds": 0.01}}
     settings = {"log": {"every": 50}, "eval": {"every": 100, "info": "lap"}, "network": {"max_message_bytes": 200_000}}
-    settings["algo"] = "sac-lagrangian"
+    settings |= {"algo": "sac-lagrangian", "gateway": {"port": (port := free_port())}}
     config = small_config(env, steps=10**9, replay={"updates_per_step": 0.25}, **settings)
     with Deployment(monkeypatch, redis_url, config) as deployment, zmq.Context() as context:
-        services = [deployment.start(role) for role in ROLES]
-        status = deployment.status(lambda status: status.updates and len(status.services) == 5)
+        services = [deployment.start(role) for role in (*ROLES, "gateway")]
+        status = deployment.status(lambda status: status.updates and len(status.services) == 6)
+        tolls = Tolls()
+        with headrace.Client(f"http://127.0.0.1:{port}", "any", tolls.observation_space, tolls.action_space) as client:
+            client.play(tolls, steps=30, cost_key="cost")
+        assert deployment.metric("gateway", "gateway_steps_total") == [30]
         query = watch(service.metrics_url for service in status.services)
 
         board = Board.open(deployment.config)

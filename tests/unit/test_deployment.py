@@ -1,6 +1,7 @@
 """The files that deploy and watch a run. benchmarks/trial runs them for real."""
 
 import json
+import re
 import runpy
 import subprocess
 from pathlib import Path
@@ -38,7 +39,7 @@ def test_a_name_cannot_leave_the_runs_folder(name):
 
 def test_compose_publishes_on_loopback_only_and_watches_every_lasting_service():
     ports = [port for service in COMPOSE.values() for port in service.get("ports", [])]
-    assert len(ports) == 2 and all(port.startswith("127.0.0.1:") for port in ports)
+    assert len(ports) == 3 and all(re.match(r"(\$\{\w+:-)?127\.0\.0\.1}?:", port) for port in ports)
     for name in COMPOSE.keys() - {"secret"}:
         assert COMPOSE[name]["restart"] == "unless-stopped" and "healthcheck" in COMPOSE[name]
 

@@ -1,4 +1,4 @@
-# What the five Headrace services have in common.
+# What the Headrace services have in common.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
