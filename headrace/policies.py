@@ -1,6 +1,7 @@
 """Policies whose actions have a probability. Each has one set of methods on its own outputs, for any leading axes."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from headrace.config.algorithms import AlgoSettings
 from headrace.networks import Network
 from headrace.spaces import Spaces
+from headrace.transcription import drawn
 
 FIRST_OUTPUTS = 0.01
 """The last layer starts this small, so that a new policy has no leaning."""
@@ -39,7 +41,7 @@ class CategoricalPolicy(nn.Module):
         return self.body(observation).argmax(dim=1)
 
     def draw(self, outputs: Tensor, random: np.random.Generator) -> Tensor:
-        return torch.from_numpy((outputs.numpy() + random.gumbel(size=outputs.shape)).argmax(axis=1))
+        return (outputs + drawn(partial(random.gumbel, size=outputs.shape))).argmax(dim=1)
 
     def log_probability(self, outputs: Tensor, action: Tensor) -> Tensor:
         return at_action(outputs, action)
@@ -66,7 +68,7 @@ class ClippedGaussianPolicy(nn.Module):
         return self.body(observation).clamp(-1, 1)
 
     def draw(self, outputs: Tensor, random: np.random.Generator) -> Tensor:
-        noise = torch.from_numpy(random.standard_normal(outputs.shape, dtype=np.float32))
+        noise = drawn(partial(random.standard_normal, outputs.shape, np.float32))
         return (outputs + self.log_deviation.exp() * noise).clamp(-1, 1)
 
     def log_probability(self, outputs: Tensor, action: Tensor) -> Tensor:

@@ -39,3 +39,13 @@ def preserving_global_generators() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def preserving(generator: np.random.Generator | None) -> Iterator[None]:
+    state = generator.bit_generator.state if generator else {}
+    try:
+        yield
+    finally:
+        if generator:
+            generator.bit_generator.state = state

@@ -180,6 +180,18 @@ class Trial:
         self.check((rows, distinct, gaps, status["updates"]) == (status["env_steps"], rows, 0, (rows - 200) // 4), what)
         self.platform.scale("sampler", 1)
 
+    def feed_a_gateway(self):
+        self.platform.deploy("outside.yaml", gateway=1)
+        self.status(lambda status: status["name"] == "outside" and len(status["services"]) == 4, role="gateway")
+        for _ in range(2):
+            before = json.loads(self.platform.run("sampler", "python", "visitor.py", "http://gateway:8765"))
+            self.platform.kill("gateway", "replay")
+        wait_until(lambda: self.query('headrace_gateway_clients{run="outside"}'))
+        status = self.status(lambda status: status["env_steps"] and status["updates"] >= 800)
+        idle = all(map(self.platform.healthy, ("sampler", "evaluator")))
+        what = f"two clients, with a kill of gateway and replay after each, leave {status['env_steps']} of 1000 steps"
+        self.check(idle and (before["env_steps"], status["env_steps"], status["updates"]) == (1000, 1000, 800), what)
+
     def run(self):
         self.start_in_any_order()
         summary = self.learn_pendulum()
@@ -193,6 +205,7 @@ class Trial:
         self.survive_kill(*ROLES, "redis")
         self.count_every_step_once()
         self.keep_to_quota()
+        self.feed_a_gateway()
 
 
 def main():
@@ -200,6 +213,7 @@ def main():
     parser.add_argument("platform", choices=["compose", "kubernetes"])
     parser.add_argument("--image", default="headrace:trial", help="what to call the image for Kubernetes")
     parser.add_argument("--load", default="docker push", help="the command that gets that image to the cluster")
+    parser.add_argument("--only-gateway", action="store_true", help="leave out all but the last part")
     parser.add_argument("--keep", action="store_true", help="leave the containers, to look at them")
     parser.add_argument("--no-grafana", action="store_true", help="do not wait for it to be healthy")
     arguments = parser.parse_args()
@@ -209,7 +223,7 @@ def main():
         platform.remove()
         try:
             platform.build()
-            trial.run()
+            trial.feed_a_gateway() if arguments.only_gateway else trial.run()
         finally:
             if not arguments.keep:
                 platform.remove()

@@ -22,7 +22,12 @@ def shell(*command, check=True, **options):
 
 class Compose:
     def __init__(self):
-        self._variables = {"HEADRACE_PROJECT": PROJECT, "PROMETHEUS_PORT": "0", "GRAFANA_PORT": "0"}
+        self._variables = {
+            "HEADRACE_PROJECT": PROJECT,
+            "PROMETHEUS_PORT": "0",
+            "GRAFANA_PORT": "0",
+            "GATEWAY_PORT": "0",
+        }
         self._replicas = {}
 
     def _compose(self, *arguments):
@@ -35,6 +40,7 @@ class Compose:
         if config:
             self._variables["HEADRACE_CONFIG"] = f"{PROJECT}/{config}"
         self._replicas |= replicas
+        self._variables["COMPOSE_PROFILES"] = "gateway" if "gateway" in self._replicas else ""
         self._compose("up", "-d", *(f"--scale={role}={count}" for role, count in self._replicas.items()))
 
     def scale(self, role, count):
@@ -68,7 +74,7 @@ class Compose:
             kill.wait()
 
     def remove(self):
-        self._compose("down", "--volumes", "--timeout", "5")
+        self._compose("--profile", "gateway", "down", "--volumes", "--timeout", "5")
 
     def _inspect(self, *roles):
         containers = self._compose("ps", "--all", "--quiet", *roles).decode().split()

@@ -17,6 +17,7 @@ class Actor:
         self.exploration = make_exploration(config.algo.exploration, model.spaces.action, envs, schedule_steps, random)
         self.warmup = 0 if config.algo.learns_from_queue else config.replay.warmup
         self._model, self._schedule_steps, self._random = model, schedule_steps, random
+        self._behave = model.behaviour(random)
 
     def choose(self, observations: Array, env_steps: int) -> Columns:
         """The `action`, and what else the algorithm stores of its choice."""
@@ -24,8 +25,8 @@ class Actor:
         if env_steps < self.warmup:
             actions = spaces.action.uniform(len(observations), self._random)
         else:
-            self._model.algorithm.progress = min(1.0, env_steps / self._schedule_steps)
-            choice = self._model.behave(observations, self._random)
+            vars(self._model.algorithm)["progress"] = min(1.0, env_steps / self._schedule_steps)  # past torch's setattr
+            choice = self._behave(observations)
             actions = self.exploration.perturb(choice["action"], env_steps)
         # Before the env runs it, so that both agree.
         return choice | {"action": actions.astype(spaces.layout["action"][0], copy=False)}

@@ -8,7 +8,6 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -63,9 +62,8 @@ class ConstrainedSac(Sac):
         cost_critic = replace(critic, network=self.cost_critic, target=self.target_cost_critic)
         return groups | {"critic": critic, "cost_critic": cost_critic}
 
-    def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
-        share = max(self.settings.noise_floor, 1 - self.progress / self.settings.noise_fade)
-        return self.policy.sample(observation, share * self.noise_for(observation, random))
+    def noise_share(self) -> float:
+        return max(self.settings.noise_floor, 1 - self.progress / self.settings.noise_fade)
 
     def prepare(self, windows: Batch) -> Batch:
         costs, ending = self.preprocessor.costs(windows["cost"]), (windows["length"], windows["terminated"])

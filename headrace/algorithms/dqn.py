@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.config.algorithms import DqnSettings
 from headrace.networks import QNetwork, target_of
+from headrace.policies import at_action
 from headrace.spaces import Spaces
 
 
@@ -29,11 +30,7 @@ class Dqn(Algorithm):
         with torch.no_grad():
             next_q = self.target_q(batch["next_observation"])
             next_action = self.greedy(batch["next_observation"]) if self.settings.double else next_q.argmax(dim=1)
-            target = batch["reward"] + batch["discount"] * _value_of(next_q, next_action)
-        value = _value_of(self.q(batch["observation"]), batch["action"])
+            target = batch["reward"] + batch["discount"] * at_action(next_q, next_action)
+        value = at_action(self.q(batch["observation"]), batch["action"])
         rows = nn.functional.huber_loss(value, target, reduction="none")
         return Loss(rows, {"critic_loss": rows, "value": value, "td_error": value - target})
-
-
-def _value_of(q: Tensor, action: Tensor) -> Tensor:
-    return q.gather(1, action.unsqueeze(1)).squeeze(1)

@@ -1,6 +1,7 @@
 """Tabular Q-learning (Watkins 1989), on replayed steps: Q(s, a) += rate·(r + γ·max Q(s') − Q(s, a))."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.config.algorithms.tabular import QLearningSettings
 from headrace.spaces import Spaces
+from headrace.transcription import drawn
 
 
 class Table(nn.Module):
@@ -43,9 +45,9 @@ class QLearning(Algorithm):
 
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
         """Ties are broken at random, or a new table would only ever try its first action."""
-        values = self.table.values[self.table.state_of(observation)].numpy(force=True)
-        is_best = values == values.max(axis=1, keepdims=True)
-        return torch.from_numpy((is_best + random.random(values.shape)).argmax(axis=1))
+        values = self.table.values[self.table.state_of(observation)]
+        is_best = values == values.amax(dim=1, keepdim=True)
+        return (is_best + drawn(partial(random.random, values.shape))).argmax(dim=1)
 
     def table_loss(self, batch: Batch) -> Loss:
         """Its gradient holds each entry's sum of TD errors, and how many rows it had. Learners' shares then add up."""

@@ -12,6 +12,7 @@ from headrace.algorithms.losses import critic_regression
 from headrace.config.algorithms import SacSettings
 from headrace.networks import Critics, Draw, Scalar, SquashedGaussianPolicy, target_of
 from headrace.spaces import Spaces
+from headrace.transcription import drawn
 
 
 class Sac(Algorithm):
@@ -42,10 +43,12 @@ class Sac(Algorithm):
         return self.policy.greedy(observation)
 
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
-        return self.policy.sample(observation, self.noise_for(observation, random))
+        shape = len(observation), self.actions
+        noise = drawn(lambda: self.noise_share() * random.standard_normal(shape, dtype=np.float32))
+        return self.policy.sample(observation, noise)
 
-    def noise_for(self, observation: Tensor, random: np.random.Generator) -> Tensor:
-        return torch.from_numpy(random.standard_normal((len(observation), self.actions), dtype=np.float32))
+    def noise_share(self) -> float:
+        return 1.0
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():

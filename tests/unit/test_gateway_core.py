@@ -266,9 +266,10 @@ def test_a_session_past_what_is_served_is_refused(fields, cause):
 
 def test_every_algorithm_of_the_protocol_is_served_with_no_step_limit_and_each_allowed_key_exists():
     keys = set()
-    for algo in ["sac", "td3", "ddpg", "dqn", "a3c", "acer", "q-learning", "sac-lagrangian", "fac", "rac", "sac-shaped"]:
+    assert len(SERVED) == 11
+    for algo in SERVED:
         config = within_limits(new_config(request(algo), Path("p")), request(algo), ServeSettings())
-        assert algo in SERVED and config.steps is None
+        assert config.steps is None
         keys |= flatten(config.portable()).keys()
     assert set(ALLOWED) <= keys
 

@@ -114,7 +114,7 @@ def test_an_action_at_a_bound_has_the_probability_of_all_beyond_it():
 def test_actions_are_drawn_as_the_stored_distribution_says():
     model = model_of("acer")
     make_constant(model.algorithm.policy.body, math.log(3), 0.0)
-    choice = model.behave(np.zeros((20_000, 4), np.float32), np.random.default_rng(0))
+    choice = model.behaviour(np.random.default_rng(0))(np.zeros((20_000, 4), np.float32))
     assert (choice["action"].mean(), *choice["behaviour"][0]) == pytest.approx((0.25, 0.75, 0.25), abs=0.01)
 
 

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces as gym_spaces
+from support import small_config
+
+from headrace.model import Model
+from headrace.spaces import Spaces
+from headrace.transcription import transcribe
+
+NUMBERS, CLASSES = gym_spaces.Box(-3, 3, (5,)), gym_spaces.MultiDiscrete([3, 4])
+MIXED = gym_spaces.Dict(numbers=NUMBERS, classes=CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("algo", "observation", "more"),
+    [
+        *((algo, NUMBERS, {}) for algo in ("sac", "td3", "dqn", "acer", "a3c", "fac")),
+        ("q-learning", CLASSES, {}),
+        ("sac", MIXED, {"preprocess.observation": "normalize", "algo.layer_norm": True}),
+        ("dqn", CLASSES, {"algo.activation": "tanh", "algo.dueling": False}),
+    ],
+)
+def test_numpy_acts_as_torch_does_with_new_weights_observations_noise_and_progress(
+    algo, observation, more, monkeypatch
+):
+    discrete = algo not in ("sac", "td3", "fac")
+    spaces = Spaces.of(observation, gym_spaces.Discrete(4) if discrete else gym_spaces.Box(-1, 1, (2,)))
+    config = small_config({"id": "tiny_envs:Echo-v0", "kwargs": {"discrete": discrete}}, algo=algo)
+    for key, value in more.items():
+        section, name = key.split(".")
+        config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+    model, ours, theirs = Model(config, spaces), np.random.default_rng(1), np.random.default_rng(1)
+    behave = model.behaviour(ours)
+    for number in range(3):
+        rows = np.concatenate([spaces.observations.pack(observation.sample()) for _ in range(6)])
+        model.weights.add_(0.1 * torch.randn_like(model.weights))
+        model.algorithm.progress = number / 10
+        with torch.no_grad():
+            inputs = model.preprocessor.observations(torch.from_numpy(rows))
+            expected = model.algorithm.behave(inputs, theirs) | {"greedy": model.algorithm.greedy(inputs)}
+        with monkeypatch.context() as patch:
+            if number:
+                patch.setattr(model.preprocessor, "observations", None)  # so torch cannot be at work
+            found = behave(rows) | {"greedy": model.act(rows)}
+        assert found.keys() == expected.keys()
+        for name, values in found.items():
+            np.testing.assert_allclose(values, expected[name].numpy(), atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "function", [torch.erf, lambda x: x * float(x.sum(dim=0)), lambda x: x + torch.from_numpy(np.random.rand(2))]
+)
+def test_what_would_not_hold_for_other_inputs_or_has_no_numpy_form_is_not_transcribed(function):
+    assert transcribe(lambda x: {"y": function(x)}, torch.nn.Module(), np.ones(2)) is None
