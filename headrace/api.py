@@ -74,8 +74,11 @@ def session(
     return LocalSession(request, Path(out or Path(RUNS, str(project))).expanduser().resolve(), progress)
 
 
-def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> "Policy":
-    """The policy of a run's `best` or `latest` checkpoint, or of the one at a step. It needs no env."""
+def load(run: str | os.PathLike[str], checkpoint: str | int = "best", agent: int = 0) -> "Policy":
+    """The policy of a run's `best` or `latest` checkpoint, or of the one at a step. It needs no env.
+
+    `agent` picks one of a population.
+    """
     from headrace.policy import Policy  # torch takes seconds to import
 
-    return Policy.load(RunFolder.existing(Path(run)), checkpoint)
+    return Policy.load(RunFolder.existing(Path(run)).of_agent(agent), checkpoint)

@@ -7,10 +7,12 @@ import asyncio
 import atexit
 import copy
 import os
+import re
 import secrets
 import ssl
 import threading
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any, NamedTuple, Self
@@ -89,9 +91,9 @@ class Session(ABC):
     ) -> Answer:
         """Stores a step, and gives the action for `next_state`."""
         self._seq += 1
-        step = {"state": state, "action": action, "reward": float(reward), "next_state": next_state, "seq": self._seq}
-        step |= {"terminated": bool(terminated), "truncated": bool(truncated)}
-        answer = self._call("train_and_predict", step | ({} if cost is None else {"cost": float(cost)}))
+        outcome = {"reward": reward, "terminated": terminated, "truncated": truncated, "cost": cost, "seq": self._seq}
+        step = {"state": state, "action": action, "next_state": next_state} | _plain(outcome)
+        answer = self._call("train_and_predict", step)
         return Answer(self._as_action(answer["action"]), answer["finished"])
 
     def status(self) -> dict[str, Any]:
@@ -99,9 +101,12 @@ class Session(ABC):
         return self._call("status", {})
 
     def wait_for_updates(self, at_most: int = 0) -> None:
-        """Until no more than that many are owed."""
-        while self.status()["updates_owed"] > at_most:
+        """Until all but that many of those that are owed now have been made. Others' later steps do not count."""
+        status = self.status()
+        enough = status["updates"] + status["updates_owed"] - at_most
+        while status["updates_owed"] > at_most and status["updates"] < enough:
             time.sleep(0.02)
+            status = self.status()
 
     def play(
         self,
@@ -116,12 +121,14 @@ class Session(ABC):
         With `keep_pace` it waits for the learners, since a simulator that runs ahead spends its steps on an old policy.
         """
         returns: list[float] = []
+        has_shown_cost = False
         total, made, action, finished = 0.0, 0, None, self.status()["finished"]
         while not finished and made != steps:
             if action is None:
                 state, _ = env.reset(seed=None if made else seed)
                 action = self.predict(state := copy.deepcopy(state))  # an env may reuse its array
             following, reward, terminated, truncated, info = env.step(action)
+            has_shown_cost |= cost_key in info
             cost = info.get(cost_key, 0) if cost_key else info.get("h" if self.algo == "rac" else "cost")
             following, total, made = copy.deepcopy(following), total + float(reward), made + 1
             ending = terminated, truncated or made == steps
@@ -132,6 +139,8 @@ class Session(ABC):
                 total = 0.0
             if keep_pace and made % PACE_STEPS == 0:
                 self.wait_for_updates(PACE_UPDATES)
+        if cost_key and made and not has_shown_cost:
+            warnings.warn(f"no step had info[{cost_key!r}], so each counted as free", stacklevel=2)
         if keep_pace:
             self.wait_for_updates()
         return returns
@@ -182,7 +191,12 @@ class Client(Session):
         super().__init__(request | {"observation_space": observation_space, "action_space": action_space})
         self._token = token or os.environ.get("HEADRACE_TOKEN") or os.environ.get("HEADRACE_SECRET")
         self._url, self._patience = url, patience
-        self._options = {"ssl": ssl.create_default_context(cafile=certificate)} if certificate else {}
+        if not re.match(r"(http|ws)s?://.", url):
+            raise GatewayError(f"url: should be like http://127.0.0.1:8765, not {url}")
+        try:
+            self._options = {"ssl": ssl.create_default_context(cafile=certificate)} if certificate else {}
+        except OSError as error:
+            raise GatewayError(f"certificate: cannot use {certificate}: {error}") from None
         self._socket: Any = None
         # One thread does all the reading and writing. The library's blocking client has two, which breaks under TLS.
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
@@ -230,6 +244,8 @@ class Client(Session):
                 if not self._socket:
                     await self._connect(retrain=False)
                 answer = await self._send(event, payload)
+                if answer.get("code") == "no_session":
+                    await self._hang_up()  # so that the next event starts one
                 if not (was_lost and answer.get("code") == "unknown_action"):
                     return answer
                 # A new gateway does not know the odds of this step's action, so the step is left out.

@@ -70,6 +70,7 @@ class Evaluator:
 
     def _episode(self, seed: int) -> Row | None:
         self.env.abandon_episodes()
+        self._model.forget()
         total, length, ended = 0.0, 0, False
         paid: list[float] = []
         shown: dict[str, list[float]] = {key: [] for key in self._averaged}

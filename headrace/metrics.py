@@ -1,5 +1,6 @@
 """A service's Prometheus metrics, and those that every service has. docs/metrics.md defines them all."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, get_args
@@ -41,11 +42,19 @@ class Metrics:
         self._phases: dict[str, Stopwatch] = {}
         self._waits: dict[str, Stopwatch] = {}
         self._texts: list[tuple[str, str, str, Callable[[], str]]] = []
+        self._agents: list[Metrics] = []
         ProcessCollector(namespace="headrace", registry=self._registry)
         self.gauge("service_info", "Always 1").set(1)
         self._drops = self.counter("dropped", "What was set aside", "reason")
         for reason in get_args(DropReason):
             self._drops.labels(reason)  # from 0, or Prometheus would miss the first rise
+
+    def of_agent(self, agent: int, env: str) -> "Metrics":
+        """What is registered there has those two labels. Times and drops stay the whole service's."""
+        part = copy.copy(self)
+        part._labels, part._registry = {"agent": str(agent), "env": env}, CollectorRegistry()
+        self._agents.append(part)
+        return part
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(f"headrace_{name}", description, labels, registry=self._registry)
@@ -76,7 +85,13 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         """Every sample gets the run's name and the service's role."""
-        for family in (*self._registry.collect(), *self._own_families()):
+        families = {family.name: family for family in (*self._registry.collect(), *self._own_families())}
+        for part in self._agents:
+            for family in part._registry.collect():
+                samples, family.samples = family.samples, []
+                merged = families.setdefault(family.name, family)
+                merged.samples += [sample._replace(labels=part._labels | sample.labels) for sample in samples]
+        for family in families.values():
             family.samples = [sample._replace(labels=self._labels | sample.labels) for sample in family.samples]
             yield family
 

@@ -1,20 +1,18 @@
 """An algorithm and its preprocessing, with all their parameters in one flat buffer."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from headrace.algorithms.base import Algorithm
+from headrace.choosing import Chooser
 from headrace.config.algorithms import ALGORITHMS
 from headrace.config.schema import Config
 from headrace.errors import ConfigError
 from headrace.imports import import_object
 from headrace.preprocessing import Preprocessor
-from headrace.seeds import derived_seed, preserving, preserving_global_generators, seed_global_generators
+from headrace.seeds import derived_seed, preserving_global_generators, seed_global_generators
 from headrace.spaces import Array, Columns, Spaces
-from headrace.transcription import transcribe
 
 CPU = torch.device("cpu")
 
@@ -65,8 +63,8 @@ class Model(nn.Module):
         self.trainable_size = self._placed
         self.target_slices = {name: self._place(group.target) for name, group in self.groups.items() if group.target}
         self.acting_weights = self.weights[: self.slices[acting].stop]
-        self._is_all_ours = config.algo.name in ALGORITHMS and not config.algo.encoder  # a user's code may keep state
-        self._greedy = self._acting(lambda observation: {"action": self.algorithm.greedy(observation)})
+        self.is_all_ours = config.algo.name in ALGORITHMS and not config.algo.encoder  # a user's code may keep state
+        self._greedy = Chooser(self, lambda observation: {"action": self.algorithm.greedy(observation)})
 
     def _place(self, module: nn.Module) -> slice:
         start = self._placed
@@ -94,31 +92,12 @@ class Model(nn.Module):
         self.acting_weights.numpy()[:] = np.frombuffer(weights, dtype=np.float32)
 
     def act(self, observations: Array) -> Array:
-        """Greedy actions for a batch of stored observations."""
+        """Greedy actions for a batch of stored observations. A recurrent policy remembers them until `forget`."""
         return self._greedy(observations)["action"]
 
-    def behaviour(self, random: np.random.Generator) -> Callable[[Array], Columns]:
-        """From stored observations to the `action` while training, and what else the algorithm stores of its choice."""
-        return self._acting(lambda observation: self.algorithm.behave(observation, random), random)
+    def forget(self) -> None:
+        self._greedy.forget()
 
-    def _acting(
-        self, choose: Callable[[Tensor], dict[str, Tensor]], random: np.random.Generator | None = None
-    ) -> Callable[[Array], Columns]:
-        def function(values: Tensor) -> dict[str, Tensor]:
-            return choose(self.preprocessor.observations(values))
-
-        def in_torch(values: Array) -> Columns:
-            with torch.inference_mode():
-                return {name: tensor.numpy() for name, tensor in function(torch.from_numpy(values)).items()}
-
-        by_rows: dict[int, Callable[[Array], Columns]] = {}
-
-        def act(observations: Array) -> Columns:
-            values = self.spaces.observations.values(observations)
-            if len(values) not in by_rows:
-                with preserving(random):
-                    transcript = transcribe(function, self, values) if self._is_all_ours else None
-                by_rows[len(values)] = transcript or in_torch
-            return by_rows[len(values)](values)
-
-        return act
+    def behaviour(self, random: np.random.Generator) -> Chooser:
+        """It gives the `action` while training, and what else the algorithm stores of its choice."""
+        return Chooser(self, lambda observation: self.algorithm.behave(observation, random), random)

@@ -25,3 +25,7 @@ class Policy:
         spaces = self.model.spaces
         action = spaces.to_env(self.model.act(spaces.observations.pack(observation)))
         return int(action[0]) if spaces.action.discrete else action[0, ...]
+
+    def reset(self) -> None:
+        """Call it before each episode. Only a recurrent policy needs that."""
+        self.model.forget()

@@ -131,7 +131,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "div": operator.truediv,
     "float": lambda values: values.astype(np.float32, copy=False),
     "long": lambda values: values.astype(np.int64),
-    "linear": lambda values, weight, bias: values @ weight.T + bias,
+    "linear": lambda values, weight, bias: values @ weight.T if bias is None else values @ weight.T + bias,
     "layer_norm": _layer_norm,
     "relu": lambda values, inplace=False: np.maximum(values, 0),
     "sigmoid": lambda values: 1 / (1 + np.exp(-values)),

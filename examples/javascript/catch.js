@@ -20,6 +20,11 @@ class Catch {
   }
 }
 
+process.on("uncaughtException", (error) => {
+  console.error(error.message);
+  process.exit(1);
+});
+
 const socket = io(process.argv[2] ?? "http://127.0.0.1:8765", {
   auth: { token: process.env.HEADRACE_TOKEN },
   transports: ["websocket"],

@@ -21,8 +21,9 @@ class Actor:
 
     def choose(self, observations: Array, env_steps: int) -> Columns:
         """The `action`, and what else the algorithm stores of its choice."""
-        spaces, choice = self._model.spaces, {}
+        spaces = self._model.spaces
         if env_steps < self.warmup:
+            choice = self._behave(observations) if self._model.algorithm.memory_size else {}
             actions = spaces.action.uniform(len(observations), self._random)
         else:
             vars(self._model.algorithm)["progress"] = min(1.0, env_steps / self._schedule_steps)  # past torch's setattr
@@ -30,3 +31,8 @@ class Actor:
             actions = self.exploration.perturb(choice["action"], env_steps)
         # Before the env runs it, so that both agree.
         return choice | {"action": actions.astype(spaces.layout["action"][0], copy=False)}
+
+    def restart(self, envs: Array) -> None:
+        """Called with a mask of the envs whose next step is the first of an episode."""
+        self.exploration.restart(envs)
+        self._behave.forget(envs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from headrace.algorithms.returns import n_step_return
@@ -33,6 +34,33 @@ LossFunction = Callable[[Batch], Loss]
 """Pure, and free of branches on tensor values, so that it can be traced. Randomness comes in with the batch."""
 
 
+BETAS = (0.9, 0.999)
+"""Adam's."""
+
+
+class AdamMoments(nn.Module):
+    """Of a network. As untrained parameters they travel with the weights, for a loss that needs them."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        size = sum(parameter.numel() for parameter in network.parameters())
+        self.mean, self.variance, self.steps = (nn.Parameter(torch.zeros(shape), False) for shape in (size, size, ()))
+
+    def split(self, like: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The means and the variances, by parameter."""
+        sizes = [weights.numel() for weights in like.values()]
+        mean, variance = (
+            {name: part.view_as(like[name]) for name, part in zip(like, flat.split(sizes), strict=True)}
+            for flat in (self.mean, self.variance)
+        )
+        return mean, variance
+
+
+def further_batch(batch: Batch, number: int) -> Batch:
+    """One of those that `Algorithm.further_batches` has asked for."""
+    return {name.partition("/")[2]: column for name, column in batch.items() if name.startswith(f"{number}/")}
+
+
 @dataclass(frozen=True)
 class Group:
     """Parameters that share an optimizer. Groups that name the same loss share its computation."""
@@ -45,6 +73,12 @@ class Group:
     target_period: int = 1
     rule: Callable[[Tensor, float], None] | None = None
     """Moves the parameters in Adam's place, given the flat gradient and the rate."""
+    moments: AdamMoments | None = None
+    """Where Adam keeps its own."""
+    warm_up: Callable[[float], float] | None = None
+    """The share of its rate, by the updates since it started."""
+    reset_chance: float = 0.0
+    """Per update, that it starts afresh. Groups with the same chance do so together."""
 
 
 class Algorithm(nn.Module, ABC):
@@ -57,6 +91,8 @@ class Algorithm(nn.Module, ABC):
 
     preprocessor: Preprocessor
     """Set once it is built. A batch's observations have passed through it."""
+    memory_size = 0
+    """Of a recurrent policy. The settings' `extra_columns` then store each step's `memory`, as it was before."""
     progress = 0.0
     """How far along the schedules are, from 0 to 1, for `sample`. A loss gets such values from `schedules`."""
 
@@ -69,6 +105,10 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def greedy(self, observation: Tensor) -> Tensor: ...
+
+    def recall(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """For a recurrent policy: what `greedy` and `sample` get in the observation's place, and the next memory."""
+        return observation, memory
 
     def sample(self, observation: Tensor, random: np.random.Generator) -> Tensor:
         """The action while training, before exploration is added."""
@@ -92,6 +132,10 @@ class Algorithm(nn.Module, ABC):
         rewards = self.preprocessor.rewards(batch["reward"])
         batch["reward"], batch["discount"] = n_step_return(rewards, *ending, self._gamma)
         return batch
+
+    def further_batches(self, groups: tuple[str, ...]) -> int:
+        """How many more batches of sequences these groups' losses need. They come as the columns `0/<name>` and on."""
+        return 0
 
     def schedules(self, updates: int, progress: float) -> dict[str, float]:
         """Values that follow the run's counters. Each is a column of the batch, so a recorded loss sees it change."""

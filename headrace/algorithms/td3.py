@@ -6,7 +6,7 @@ With one critic, no target noise and a policy period of 1 it is DDPG (Lillicrap 
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.algorithms.losses import critic_regression
@@ -26,10 +26,13 @@ class Td3(Algorithm):
     def __init__(self, settings: Td3Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         self.settings = settings
-        self.policy = Network(settings, spaces, spaces.action.width)
+        self.policy = self.make_policy(spaces)
         self.critic = Critics(settings, spaces, settings.critics)
         self.target_policy = target_of(self.policy)
         self.target_critic = target_of(self.critic)
+
+    def make_policy(self, spaces: Spaces) -> nn.Module:
+        return Network(self.settings, spaces, spaces.action.width)
 
     def groups(self) -> dict[str, Group]:
         period = self.settings.policy_period
@@ -43,9 +46,14 @@ class Td3(Algorithm):
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
+            next_unsquashed = self.target_policy(batch["next_observation"])
+        return self.regress(batch, next_unsquashed)
+
+    def regress(self, batch: Batch, next_unsquashed: Tensor) -> Loss:
+        with torch.no_grad():
             limit = self.settings.target_noise_clip
             smoothing = (self.settings.target_noise * batch["next_noise"]).clamp(-limit, limit)
-            next_action = (self.target_policy(batch["next_observation"]).tanh() + smoothing).clamp(-1, 1)
+            next_action = (next_unsquashed.tanh() + smoothing).clamp(-1, 1)
             next_value = self.target_critic(batch["next_observation"], next_action).amin(dim=1)
             target = batch["reward"] + batch["discount"] * next_value
         return critic_regression(self.critic(batch["observation"], batch["action"]), target)
@@ -53,10 +61,12 @@ class Td3(Algorithm):
     def policy_loss(self, batch: Batch) -> Loss:
         unsquashed = self.policy(batch["observation"])
         policy_loss, report = self.action_loss(batch, unsquashed.tanh())
-        # Deep in tanh's tails no gradient gets through, and a policy that is pushed there early never comes back.
+        return Loss(policy_loss + self.saturation(unsquashed), {"policy_loss": policy_loss} | report)
+
+    def saturation(self, unsquashed: Tensor) -> Tensor:
+        """Deep in tanh's tails no gradient gets through, and a policy that is pushed there early never comes back."""
         excess = (unsquashed.abs() - SATURATION).relu()
-        penalty = self.settings.saturation_penalty * (excess * excess).sum(dim=1)
-        return Loss(policy_loss + penalty, {"policy_loss": policy_loss} | report)
+        return self.settings.saturation_penalty * (excess * excess).sum(dim=-1)
 
     def action_loss(self, batch: Batch, action: Tensor) -> Loss:
         """What the first critic holds against the policy's action."""

@@ -15,6 +15,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Picks the folder runs/NAME.")]
 OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder [runs/ENV/ALGO/seed-N].")]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")]
+AgentOption = Annotated[int | None, typer.Option(metavar="N", help="Of a population [0].")]
 CheckpointOption = Annotated[str, typer.Option(metavar="best|latest|STEP")]
 
 

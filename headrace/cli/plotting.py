@@ -12,7 +12,7 @@ from headrace.results.curves import find_runs, group_runs
 from headrace.results.intervals import describe_mean
 from headrace.runs.folder import RunFolder
 
-BESIDE_THE_RETURN = ("eval_cost", "training_cost", "multiplier")
+BESIDE_THE_RETURN = ("eval_cost", "training_cost", "multiplier", "meta_loss")
 """Drawn by default, for the runs that have them."""
 
 
@@ -21,6 +21,7 @@ def plot(
     x: Annotated[Literal["steps", "updates", "time"], typer.Option()] = "steps",
     y: Annotated[str | None, typer.Option(metavar="COLUMN", help="Of progress.csv [the return, and any cost].")] = None,
     log: Annotated[bool, typer.Option("--log", help="A logarithmic y axis, on both sides of 0.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="A curve for each seed, or each agent of a population.")] = False,
     region: Annotated[bool, typer.Option("--region", help="Draw one run's safe region instead.")] = False,
     episodes: Annotated[
         int | None, typer.Option(min=1, max=100, metavar="N", help="Draw one run's policy at work instead.")
@@ -38,9 +39,9 @@ def plot(
         _plot_policy(runs[0], checkpoint, episodes, out)
     else:
         first = y or ("eval_return" if any(run.config().evaluates for run in find_runs(runs)) else "episode_return")
-        panels = {first: group_runs(runs, x, first)}
+        panels = {first: group_runs(runs, x, first, apart=each)}
         for column in () if y else BESIDE_THE_RETURN:
-            if groups := group_runs(runs, x, column, optional=True):
+            if groups := group_runs(runs, x, column, optional=True, apart=each):
                 panels[column] = groups
         draw(panels, x, out, log)
         for number, (column, groups) in enumerate(panels.items()):
@@ -54,7 +55,7 @@ def plot(
 
 
 def _plot_policy(run: Path, checkpoint: str, episodes: int | None, out: Path) -> None:
-    config, policy = RunFolder.existing(run).config(), api.load(run, checkpoint)
+    config, policy = RunFolder.existing(run).of_agent(0).config(), api.load(run, checkpoint)
     from headrace.results.episodes import draw_episodes
     from headrace.results.region import draw_region, find_region
 

@@ -12,7 +12,15 @@ from typing import Annotated
 import typer
 
 from headrace import api
-from headrace.cli.options import CheckpointOption, JsonOption, RunArgument, SetOption, needing_extra, overrides
+from headrace.cli.options import (
+    AgentOption,
+    CheckpointOption,
+    JsonOption,
+    RunArgument,
+    SetOption,
+    needing_extra,
+    overrides,
+)
 from headrace.config.loading import load_config
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
@@ -27,6 +35,7 @@ def evaluate(
     run: RunArgument,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="[10, or under a cost limit eval.episodes]")] = None,
     checkpoint: CheckpointOption = "best",
+    agent: AgentOption = None,
     video: Annotated[bool, typer.Option("--video", help="Also record the first episode, into RUN/videos.")] = False,
     assignments: SetOption = None,
     as_json: JsonOption = False,
@@ -34,7 +43,7 @@ def evaluate(
     """Play greedy episodes, on seeds that training never used."""
     if episodes is not None and episodes < 1:
         raise ConfigError(f"--episodes: should be at least 1, but is {episodes}")
-    folder, changes = RunFolder.existing(run), overrides(assignments)
+    folder, changes = _run_of(run, agent), overrides(assignments)
     for key, _ in changes:
         if not key.startswith(("eval.env", "eval.info", "eval.max_episode_steps")):
             raise ConfigError(f"--set {key}: only eval.env, eval.info and eval.max_episode_steps can change here")
@@ -43,7 +52,7 @@ def evaluate(
     if video:
         with needing_extra("video"):
             from headrace.results.video import record
-    policy = api.load(run, checkpoint)
+    policy = api.load(folder.path, checkpoint)
     from headrace.evaluation import Evaluator
 
     faulthandler.enable(all_threads=False)
@@ -85,14 +94,18 @@ def evaluate(
 def export(
     run: RunArgument,
     checkpoint: CheckpointOption = "best",
+    agent: AgentOption = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[RUN/policy.onnx]")] = None,
 ) -> None:
     """Write the policy as ONNX, from raw observations to the env's actions."""
-    folder = RunFolder.existing(run)
+    folder = _run_of(run, agent)
     with needing_extra("export"):
         from headrace.results.onnx_file import write_onnx
 
-    policy, path = api.load(run, checkpoint), out or folder.path / "policy.onnx"
+    policy, path = (
+        api.load(folder.path, checkpoint),
+        out or (RunFolder(run) if agent is None else folder).path / "policy.onnx",
+    )
     write_onnx(policy, folder.config(), path)
     typer.echo(f"Saved the {policy.checkpoint} policy, of step {policy.env_steps}, in {path}")
     if (limit := folder.config().algo.limit) is not None:
@@ -101,3 +114,10 @@ def export(
         cost = next((each.eval_cost for each in scored if each and each.env_steps == policy.env_steps), None)
         verdict = "not measured yet; run headrace eval" if cost is None else describe_cost(cost, limit)
         typer.echo("\n".join([f"Its cost: {verdict}", *(summary.doubts() if summary else [])]))
+
+
+def _run_of(run: Path, agent: int | None) -> RunFolder:
+    folder = RunFolder.existing(run)
+    if agent is None and (config := folder.config()).population:
+        typer.echo(f"This is agent 0, on {config.env.id}; --agent picks another.", err=True)
+    return folder.of_agent(agent or 0)

@@ -44,6 +44,8 @@ def status(run: LiveRunArgument = None, as_json: JsonOption = False) -> None:
     limit, owed = f"/{state.steps}" * bool(state.steps), f" ({state.updates_owed} owed)" * bool(state.updates_owed)
     counts = f"step {state.env_steps}{limit}, {state.updates} updates{owed}, {state.replay_size} in replay"
     typer.echo(f"{state.name} {state.state}: {counts}{score}")
+    for key, value in (state.returns or {}).items():
+        typer.echo(f"  {key}: {value:.1f}")
     if state.eval_cost is not None:
         cost = describe_cost(state.eval_cost, state.cost_limit, state.eval_over_limit)
         paid = "" if state.training_cost is None else f"; {state.training_cost:.6g} paid in training"

@@ -17,6 +17,11 @@ IDENTITY = (
     "algo.encoder*",
     "algo.critics",
     "algo.dueling",
+    "algo.memory",
+    "algo.inner_optimizer",
+    "algo.objective_from",
+    "algo.private_objectives",
+    "population",
     "seed",
     "preprocess.*",
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.config.algorithms import ALGORITHMS, default_algorithm, settings_class
 from headrace.config.files import parse_yaml, read_yaml
-from headrace.config.schema import RUNS, Config, EnvSettings, RecoverySettings
+from headrace.config.schema import RUNS, Config, EnvSettings, Member, RecoverySettings, as_members
 from headrace.config.section import as_recipe
 from headrace.config.validation import validate
 from headrace.envs.drivers import probe_spaces
@@ -54,6 +54,9 @@ def load_config(
             _assign(settings, path, leaf)
     if settings.get("name") is None:
         settings["name"] = default_name
+    if members := as_members(settings.get("population")):
+        settings.setdefault("env", validate(Member, members[0], "population", "0").env.model_dump())
+        _assign_defaults(settings, {"algo.name": "metagenrl"})
     if "env" not in settings:
         validate(Config, settings)  # names a misspelt key, or else the missing one
     env = validate(EnvSettings, settings["env"], "env")
@@ -87,9 +90,8 @@ def load_config(
 def check_spaces(config: Config, spaces: Spaces) -> None:
     discrete = spaces.action.discrete
     if config.algo.discrete_actions not in (None, discrete):
-        suitable = ", ".join(
-            name for name, settings in ALGORITHMS.items() if settings.discrete_actions in (None, discrete)
-        )
+        usable = {name: kind for name, kind in ALGORITHMS.items() if config.topology.samplers or kind.suits_a_gateway}
+        suitable = ", ".join(name for name, kind in usable.items() if kind.discrete_actions in (None, discrete))
         kind = "discrete" if discrete else "continuous"
         raise ConfigError(
             f"algo: {config.algo.name} does not suit the {kind} actions of {config.env_name}; use {suitable}"

@@ -28,6 +28,7 @@ ALLOWED = (
 """What clients may set. None of these names code or a file."""
 ENDINGS = {key.split(".", start)[-1]: key for key in ALLOWED for start in range(3)}
 MAX_DEPTH = 3
+AFRESH = "; choose another project, or start afresh with retrain"
 
 
 def _plain_name(name: str) -> str:
@@ -69,9 +70,9 @@ class Request(Section):
                 described and not np.allclose(described.bounds(), ours.bounds())
             ):
                 wanted = (described or has).model_dump_json(exclude_defaults=True)
-                raise ConfigError(f"{key}_space: differs from the project's, which is {wanted:.300}")
+                raise ConfigError(f"{key}_space: differs from the project's, which is {wanted:.300}{AFRESH}")
         if self.algo and self.algo.lower() != config.algo.name.lower():
-            raise ConfigError(f"algo: the project has {config.algo.name}, not {self.algo}")
+            raise ConfigError(f"algo: the project has {config.algo.name}, not {self.algo}{AFRESH}")
 
 
 def _dotted(settings: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -96,5 +97,5 @@ def continued_config(request: Request, config: Config, spaces: Spaces, trusted: 
     wanted = load_config(config.portable() | {"out": config.out}, request.overrides(trusted), probe=lambda *_: spaces)
     for key, change in changes(config, wanted).items():
         if is_fixed(key):
-            raise ConfigError(f"{key}: cannot change ({change}) in a project; start it afresh with retrain")
+            raise ConfigError(f"{key}: cannot change ({change}) in a project{AFRESH}")
     return wanted

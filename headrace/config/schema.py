@@ -24,15 +24,20 @@ from headrace.config.section import (
     Section,
     Share,
     as_list,
+    as_recipe,
     one_cost,
     suggestion,
 )
 from headrace.config.spaces import SpaceSettings
+from headrace.seeds import derived_seed
 from headrace.spaces import Layout, Spaces
 
 RUNS = "runs"
 """The folder in which runs lie, unless `out` says otherwise."""
 
+POPULATION = "population"
+"""The folder in a population's run, in which each agent has a run of its own."""
+MAX_AGENTS = 256
 UNLIMITED = 2**62
 OPEN_ENDED_SCHEDULE = 50_000
 
@@ -286,14 +291,32 @@ class Source(Section):
         return os.fspath(run) if isinstance(run, os.PathLike) else run
 
 
+class Member(Section):
+    """Of a population."""
+
+    env: EnvSettings
+    agents: Annotated[PositiveCount, Field(le=MAX_AGENTS)] = 1
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _just_an_id(cls, value: Any) -> Any:
+        return as_recipe(value)
+
+
+def as_members(value: Any) -> list[Any]:
+    return [member if isinstance(member, dict | Member) else {"env": member} for member in as_list(value)]
+
+
 class Config(Section):
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]
+    population: Annotated[list[Member], Field(max_length=MAX_AGENTS)] = []
+    """In place of `env`, for [MetaGenRL](metagenrl.md): a list of `{env: ..., agents: N}`."""
     steps: PositiveCount | None = 20_000
     """Env steps, over all samplers. Each may pass it by one chunk. `null` is no limit, and the default for an env with
     no `id`."""
     episodes: PositiveCount | None = None
-    """The run also ends once this many have."""
+    """The run also ends once this many have. Each sampler may pass it by those of one chunk."""
     schedule_steps: PositiveCount | None = None
     """The length of the schedules for rates, ε and β. By default the `steps` that the run was created with, or
     50,000 if it had no limit."""
@@ -336,8 +359,27 @@ class Config(Section):
         return roles | {"evaluator": int(self.evaluates), "gateway": 1 - samples}
 
     @property
+    def agent_envs(self) -> list[EnvSettings]:
+        return [member.env for member in self.population for _ in range(member.agents)] or [self.env]
+
+    def agents(self) -> list["Config"]:
+        """The config of each agent's own run. Without a population that is this one."""
+        alone: dict[str, Any] = {"population": [], "store": None}
+        alone["network"] = NetworkSettings(max_message_bytes=self.network.max_message_bytes)
+        names = [f"{POPULATION}/agent-{agent}" for agent in range(len(self.agent_envs))]
+        return [
+            self.model_copy(
+                update=alone
+                | {"env": env, "seed": derived_seed(self.seed, "agent", agent)}
+                | {"out": self.out / name, "name": self.name and f"{self.name[:170]}/{name}"}
+            )
+            for agent, (env, name) in enumerate(zip(self.agent_envs, names, strict=True))
+            if self.population
+        ] or [self]
+
+    @property
     def env_name(self) -> str:
-        return self.env.id or self.name or "gateway"
+        return " and ".join(dict.fromkeys(env.id for env in self.agent_envs)) or self.name or "gateway"
 
     @property
     def evaluates(self) -> bool:
@@ -351,7 +393,12 @@ class Config(Section):
     @property
     def rows_per_learner(self) -> int:
         """In one update, while all the learners are there."""
-        return self.algo.batch_size // (1 if self.topology.mode == "async" else self.topology.learners)
+        return self.algo.batch_size // (self.topology.learners if self.shares_rows else 1)
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether learners share each batch."""
+        return self.topology.mode != "async" and not self.algo.needs_whole_batches
 
     def layout(self, spaces: Spaces) -> Layout:
         """The columns of a step."""
@@ -369,6 +416,11 @@ class Config(Section):
         name = str(value.get("name"))
         name = name if ":" in name else name.lower()
         return settings_class(name).model_validate(value | {"name": name})
+
+    @field_validator("population", mode="before")
+    @classmethod
+    def _members_or_just_their_envs(cls, value: Any) -> Any:
+        return as_members(value)
 
     @field_validator("init_from", mode="before")
     @classmethod
@@ -398,6 +450,8 @@ class Config(Section):
         replay, topology, groups = self.replay, self.topology, self.algo.group_names
         for name in {name for source in self.init_from for name in source.groups_among(groups)} - {*groups}:
             raise ValueError(f"init_from: {name} is no group of {self.algo.name}; {suggestion(name, groups)}")
+        if self.population:
+            self._check_population()
         if topology.samplers and not self.env.id:
             raise ValueError("topology.samplers: must be 0, as the env has no id to make it from")
         if not topology.samplers and topology.mode == "single":
@@ -430,10 +484,23 @@ class Config(Section):
             raise ValueError(f"replay.capacity: each shard must hold {least} steps, to have whole stacks of frames")
         if self.shard_capacity(topology.shards - 1) >= 2**31:
             raise ValueError("replay.capacity: a shard holds fewer than 2^31 steps; raise topology.shards")
-        if topology.mode != "async" and topology.learners > self.algo.batch_size:
+        if self.shares_rows and topology.learners > self.algo.batch_size:
             raise ValueError("topology.learners: there are more learners than rows in algo.batch_size")
         if topology.mode != "async" and topology.max_reapplies:
             raise ValueError("topology.max_reapplies: has no effect unless topology.mode is async")
         if topology.mode == "single" and replay.updates_per_step is None:
             raise ValueError("replay.updates_per_step: in single mode the services take turns, so it needs a number")
         return self
+
+    def _check_population(self) -> None:
+        if not self.algo.portable_group:
+            raise ValueError(f"population: its agents would share nothing under {self.algo.name}; use metagenrl")
+        if self.env != self.population[0].env:
+            raise ValueError("env: leave it out, since the population names each agent's")
+        if len(self.agent_envs) > MAX_AGENTS or not all(env.id for env in self.agent_envs):
+            raise ValueError(f"population: may have up to {MAX_AGENTS} agents, and each env needs an id")
+        for key, value in {"eval.env": self.eval.env, "episodes": self.episodes, "init_from": self.init_from}.items():
+            if value:
+                raise ValueError(f"{key}: is not supported for a population")
+        if self.topology.mode == "async":
+            raise ValueError("topology.mode: learners take a population's agents side by side already; use sync")

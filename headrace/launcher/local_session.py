@@ -4,6 +4,7 @@ import atexit
 import logging
 import math
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from headrace.launcher.project import Project, clear_for_start, config_for, set_
 log = logging.getLogger(__name__)
 
 
+def _show(line: str) -> None:
+    with suppress(OSError):
+        print(line, file=sys.stderr)
+
+
 class LocalSession(Session):
     def __init__(self, request: dict[str, Any], path: Path, progress: bool) -> None:
         super().__init__(request)
@@ -26,7 +32,7 @@ class LocalSession(Session):
         if checked.retrain:
             set_aside(path)
         self.path, self.algo = config.out, config.algo.name
-        self._project = Project(config, math.inf, lambda line: print(line, file=sys.stderr) if progress else None)
+        self._project = Project(config, math.inf, _show if progress else lambda _: None)
         atexit.register(self._close_at_exit)
         try:
             self._project.wait_until(self._project.gateway.ready.is_set)

@@ -16,7 +16,7 @@ from headrace.runtime import Pulse, Runtime
 from headrace.spaces import Spaces
 from headrace.store.records import Role
 from headrace.system import keep_freed_memory, usable_cores
-from headrace.wire.links import Link, SocketLink
+from headrace.wire.links import Link, SocketLink, for_agent
 from headrace.wire.messages import Message
 
 if TYPE_CHECKING:
@@ -55,7 +55,10 @@ class Process:
             case "sampler":
                 from headrace.services.sampler.service import SamplerService
 
-                return SamplerService(runtime, index, self._shard_links(runtime)).tick
+                shards = self._shard_links(runtime)
+                return in_turn(
+                    [SamplerService(own, index, for_agent(shards, own.agent)).tick for own in runtime.agents()]
+                )
             case "gateway":
                 from headrace.services.gateway.service import GatewayService
 
@@ -68,7 +71,7 @@ class Process:
             case "evaluator":
                 from headrace.services.evaluator.service import EvaluatorService
 
-                return EvaluatorService(runtime, index).tick
+                return in_turn([EvaluatorService(own, index).tick for own in runtime.agents()])
             case "updater":
                 from headrace.services.updater.service import UpdaterService
 
@@ -77,7 +80,7 @@ class Process:
                 from headrace.services.updater.service import UpdaterService
 
                 return UpdaterService(
-                    runtime, lambda model: self._local_learners(model, self._shard_links), self._spaces
+                    runtime, lambda models: self._local_learners(models, self._shard_links), self._spaces
                 ).tick
             case "single":
                 return self._single(runtime)
@@ -98,12 +101,13 @@ class Process:
         def links(_: Runtime) -> list[Link]:
             return [DirectLink(partial(ask, index)) for index in range(topology.shards)]
 
-        updater = UpdaterService(runtime, lambda model: self._local_learners(model, links), self._spaces)
+        updater = UpdaterService(runtime, lambda models: self._local_learners(models, links), self._spaces)
         shards += [ReplayService(self._runtime("replay"), index) for index in range(topology.shards)]
         samplers = [
-            SamplerService(self._runtime("sampler"), index, links(runtime)) for index in range(topology.samplers)
+            in_turn([SamplerService(own, index, for_agent(links(own), own.agent)).tick for own in agents])
+            for index, agents in enumerate(self._runtime("sampler").agents() for _ in range(topology.samplers))
         ]
-        evaluator = EvaluatorService(self._runtime("evaluator"), 0)
+        evaluator = in_turn([EvaluatorService(own, 0).tick for own in self._runtime("evaluator").agents()])
         # After a restart the turns go on where they were.
         episodes = int(sum(shard.tally.episodes for shard in runtime.board.shards(topology.shards) or ()))
         turn = episodes // self._config.sampler.envs % topology.samplers
@@ -112,16 +116,16 @@ class Process:
         def tick() -> str | None:
             worked = False
             for sampler in samplers:
-                while updater.tick() is None or evaluator.tick() is None:
+                while updater.tick() is None or evaluator() is None:
                     runtime.check_stop()
                 for learner in self._learners:
                     learner.settle()
-                worked |= sampler.tick() is None
+                worked |= sampler() is None
             return None if worked else "finish"
 
         return tick
 
-    def _local_learners(self, model: "Model", links: Callable[[Runtime], Sequence[Link]]) -> "LocalLearners":
+    def _local_learners(self, models: list["Model"], links: Callable[[Runtime], Sequence[Link]]) -> "LocalLearners":
         from headrace.services.learner.core import Learner
 
         learners = {}
@@ -129,9 +133,13 @@ class Process:
         for _ in range(self._config.topology.learners):
             runtime = self._runtime("learner")
             runtime.claim(None)
-            learner = Learner(self._config, model, links(runtime), runtime.index, cores, runtime.metrics)
-            self._learners.append(learner)
-            learners[runtime.index] = learner.compute
+            shards = links(runtime)
+            by_agent = [
+                Learner(own.config, model, for_agent(shards, own.agent), runtime.index, cores, own.metrics)
+                for own, model in zip(runtime.agents(), models, strict=True)
+            ]
+            self._learners += by_agent
+            learners[runtime.index] = [learner.compute for learner in by_agent]
             runtime.update_presence(ready=True)
         return learners
 
@@ -142,6 +150,16 @@ class Process:
 
     def _shard_links(self, runtime: Runtime) -> list[Link]:
         return [SocketLink(runtime, "replay", shard) for shard in range(self._config.topology.shards)]
+
+
+def in_turn(ticks: list[Tick]) -> Tick:
+    """For a service that works for each agent of a population. It waits only if all of them do."""
+
+    def tick() -> str | None:
+        waiting_for = [each() for each in ticks]
+        return None if None in waiting_for else min(waiting_for, key=lambda whom: whom == "finish")
+
+    return tick
 
 
 def set_up_torch() -> None:

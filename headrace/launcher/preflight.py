@@ -4,7 +4,8 @@ import logging
 import shutil
 from collections.abc import Sequence
 
-from headrace.config.schema import Config, EnvSettings, ReplaySettings
+from headrace.config.loading import check_spaces
+from headrace.config.schema import POPULATION, Config, EnvSettings, ReplaySettings
 from headrace.config.section import suggestion
 from headrace.envs.costs import Costs
 from headrace.envs.examination import Examination, Finding
@@ -41,10 +42,13 @@ class Preflight:
 
     def findings(self, config: Config, others: Sequence[Config] = ()) -> list[Finding]:
         """`others` are for further seeds, whose replays need the disk too."""
-        of_env = self.examination.findings
-        uncured = [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
+        uncured = self._uncured(config)
         of_config = _ignored(config, spaces := self.examination.spaces) + self._of_keys(config)
-        return uncured + of_config + self._of_eval_env(config) + _room([config, *others], spaces)
+        spaces_of = self._of_other_members(config, uncured) | {config.env.model_dump_json(): spaces}
+        agents = [
+            (agent, spaces_of[agent.env.model_dump_json()]) for each in (config, *others) for agent in each.agents()
+        ]
+        return uncured + of_config + self._of_eval_env(config) + _room(agents)
 
     def clear(self, config: Config, *others: Config) -> None:
         """For training."""
@@ -54,6 +58,25 @@ class Preflight:
                 raise ConfigError(finding.text)
         for finding in findings:
             log.warning("Warning: %s", finding.text)
+
+    def _of_other_members(self, config: Config, findings: list[Finding]) -> dict[str, Spaces]:
+        """The spaces of a population's further envs. It adds what it finds in them."""
+        spaces: dict[str, Spaces] = {}
+        for agent in {
+            agent.env.model_dump_json(): agent for agent in config.agents() if agent.env != config.env
+        }.values():
+            other = Preflight(self._thorough)
+            check_spaces(
+                agent, spaces.setdefault(agent.env.model_dump_json(), other.probe(agent.env, config.recovery.timeout))
+            )
+            findings += [
+                each.model_copy(update={"text": f"{agent.env.id}: {each.text}"}) for each in other._uncured(agent)
+            ]
+        return spaces
+
+    def _uncured(self, config: Config) -> list[Finding]:
+        of_env = self.examination.findings
+        return [f for f in of_env if not f.cured_by or getattr(config.preprocess, f.cured_by) == "none"]
 
     def _of_keys(self, config: Config) -> list[Finding]:
         """A key may be absent from a few steps for good reason, so it is doubted only where another is like it."""
@@ -88,18 +111,21 @@ def _ignored(config: Config, spaces: Spaces) -> list[Finding]:
     return findings
 
 
-def _room(configs: list[Config], spaces: Spaces) -> list[Finding]:
+def _room(agents: list[tuple[Config, Spaces]]) -> list[Finding]:
     """The default capacity counts only as far as the run will fill it."""
-    config, folders = configs[0], [RunFolder(each.out) for each in configs]
+    config, folders = agents[0][0], [RunFolder(each.out) for each, _ in agents]
     capacity = config.replay.capacity
     rows = min(capacity, config.last_step()) if capacity == ReplaySettings().capacity else capacity
-    needed = replay_bytes(config, spaces, rows)
+    sizes = [replay_bytes(each, spaces, rows) for each, spaces in agents]
+    needed = max(sizes)
     files = [file for folder in folders for shard in folder.shards() for file in folder.shard_path(shard).iterdir()]
     disk = next(path for path in (config.out, *config.out.parents) if path.exists())
     room = shutil.disk_usage(disk).free + sum(file.stat().st_blocks * 512 for file in files)
     need = f"replay.capacity: {rows:,} steps need {describe_bytes(needed)}"
-    if needed * len(configs) > room:
-        each = f" for each of {len(configs)} seeds" * (len(configs) > 1)
+    if sum(sizes) > room:
+        each = f" for each of {len(agents)} {'agents' if config.out.parent.name == POPULATION else 'seeds'}" * (
+            len(agents) > 1
+        )
         return [Finding(text=f"{need}{each}, but the disk of {disk} has {describe_bytes(room)} free", is_error=True)]
     if needed > memory_bytes():
         return [Finding(text=f"{need}, more than the memory's {describe_bytes(memory_bytes())}, so sampling will slow")]

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from headrace.config.schema import Config
+from headrace.runs.summary import returns_among
 from headrace.store.records import Control
 
 PLAIN_LINE_SECONDS = 10.0
@@ -47,6 +48,10 @@ class ProgressBar:
 
     def show(self, control: Control) -> None:
         shown = {name: control.latest[column] for name, column in SHOWN.items() if column in control.latest}
+        if by_env := {
+            key: value for key, value in returns_among(control.latest).items() if not key.startswith("agent-")
+        }:
+            shown = by_env
         details = "  ".join(f"{name} {value:{'.3g' if name == 'cost' else '.1f'}}" for name, value in shown.items())
         self._bar.update(self._task, completed=min(control.trained_steps, control.steps), details=details, refresh=True)
         if self._plain and time.monotonic() - self._printed_at > PLAIN_LINE_SECONDS:

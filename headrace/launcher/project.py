@@ -41,7 +41,7 @@ def set_aside(path: Path) -> Path | None:
     """Renames the run there, if there is one, to NAME.old-N."""
     if not (folder := RunFolder(path)).exists():
         return None
-    names = (path.with_name(f"{path.name}.old-{number}") for number in count(1))
+    names = (path.with_name(f"{path.name[:50]}.old-{number}") for number in count(1))
     with folder.lock("run"), folder.lock("updater"):
         return path.rename(next(name for name in names if not name.exists()))
 
@@ -64,11 +64,15 @@ class Project:
         self._thread = threading.Thread(target=self._live, name="project", daemon=True)
         self._thread.start()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
     def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             if self.failure:
                 raise self.failure
-            if not self._thread.is_alive():
+            if not self.is_alive:
                 raise ConfigError(self.gateway.closed_because or "the project was closed")
             time.sleep(LOOK_SECONDS)
 
@@ -76,7 +80,7 @@ class Project:
         self.gateway.close(because)
         self._closing.set()
 
-    def close(self, because: str) -> None:
+    def close(self, because: str = "the project was closed") -> None:
         """Stores and saves. Updates that are owed are made when it is next opened."""
         self.begin_closing(because)
         self._thread.join()
@@ -87,7 +91,7 @@ class Project:
                 pass
         except Exception as error:
             self.failure = error
-            self.gateway.close(f"training has failed: {str(error).partition(chr(10))[0]}")
+            self._fail(error)
             expected = isinstance(error, ConfigError | RunFailed)
             log.error("project %r failed: %s", self._config.run_name, error, exc_info=not expected)
         finally:
@@ -100,6 +104,7 @@ class Project:
         config, gateway, pulse = self._config, self.gateway, Pulse(self._config.recovery.timeout)
         posts = plan(config)
         del posts["gateway"]
+        self._is_carrying = False
 
         def show(line: str) -> None:
             log.warning("project %r: %s", config.run_name, line)
@@ -109,15 +114,27 @@ class Project:
             courier.start()
             cleanup.callback(courier.join)
             cleanup.callback(pulse.stop)
-            is_last = False
-            while courier.is_alive():
-                is_idle = time.monotonic() - gateway.stepped_at > self._idle_seconds and gateway.is_settled
-                if not pulse.stopping and ((is_last := self._closing.is_set()) or is_idle):
-                    pulse.stop()
-                look()
-            for error in errors:
-                raise error
+            try:
+                is_last = self._watch(courier, pulse, look)
+                for error in errors:
+                    raise error
+            except Exception as error:
+                self._fail(error)  # at once, since stopping takes seconds, in which steps would still be answered
+                raise
         return is_last
+
+    def _watch(self, courier: threading.Thread, pulse: Pulse, look: Callable[[], object]) -> bool:
+        gateway, is_last = self.gateway, False
+        while courier.is_alive():
+            if not pulse.stopping and (self._is_carrying or not gateway.outbox):  # steps wait until services are up
+                is_idle = time.monotonic() - gateway.stepped_at > self._idle_seconds and gateway.is_settled
+                if (is_last := self._closing.is_set()) or is_idle:
+                    pulse.stop()
+            look()
+        return is_last
+
+    def _fail(self, error: Exception) -> None:
+        self.gateway.close(f"training has failed: {str(error).partition(chr(10))[0]}")
 
     def _carry(self, pulse: Pulse, errors: list[Exception]) -> None:
         try:
@@ -128,6 +145,7 @@ class Project:
                 runtime.claim(None)
                 shards = [SocketLink(runtime, "replay", shard) for shard in range(self._config.topology.shards)]
                 courier = Courier(runtime, self.gateway, runtime.join_run(), shards)
+                self._is_carrying = True
                 courier.run()
                 courier.deliver()
         except Exception as error:

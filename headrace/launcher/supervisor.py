@@ -16,7 +16,7 @@ from headrace.launcher.restarts import Milestones
 from headrace.network import check_closed
 from headrace.runs.disk import naming_a_full_disk
 from headrace.runs.folder import RunFolder
-from headrace.runs.status import saved_state
+from headrace.runs.status import is_complete, saved_state
 from headrace.runs.summary import Summary
 from headrace.services.replay.ledger import StoredRows
 from headrace.spaces import Spaces
@@ -36,7 +36,7 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
     with naming_a_full_disk(folder.path), folder.lock("run"):
         _outlast_orphans(folder).close()
         _, summary = saved_state(folder, config)
-        if summary and (summary.eval_return is not None or not config.evaluates):
+        if summary and is_complete(summary, config):
             log.warning(
                 "Nothing to train: %s has its %d steps. Raise --steps, or choose another --out to start afresh.",
                 folder.path,
@@ -110,7 +110,8 @@ def _take_over_store(board: Board) -> None:
 
 def _tidy(config: Config, folder: RunFolder, board: Board, was_new: bool) -> None:
     """A new run with no step of any use is undone, so that it does not stand in the way of a corrected config."""
-    shards = filter(None, (StoredRows.of(folder.shard_path(shard)) for shard in folder.shards()))
+    runs = [RunFolder(agent.out) for agent in config.agents()]
+    shards = filter(None, (StoredRows.of(run.shard_path(shard)) for run in runs for shard in run.shards()))
     is_useless = not any(shard.env_steps for shard in shards)
     with suppress(StoreDown, OSError):
         if states := board.shards(config.topology.shards):
@@ -127,7 +128,7 @@ def _watch(config: Config, crew: Crew, board: Board, show: Callable[[str], None]
         crew.tend(milestones)
         time.sleep(WATCH_SECONDS)
         try:
-            control, shards, playing = board.read(Control), board.shards(config.topology.shards), board.read(Playing)
+            control, shards, playing = board.read(Control), board.shards_of_last_agent(config), board.read(Playing)
         except StoreDown as error:
             if down_since is None:
                 down_since = time.monotonic()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.config.identity import flatten
+from headrace.config.schema import POPULATION
 from headrace.config.section import suggestion
 from headrace.errors import ConfigError
 from headrace.runs.folder import RunFolder
@@ -31,13 +33,14 @@ class Group(NamedTuple):
     cost_limit: float | None = None
 
 
-def group_runs(paths: Iterable[Path], x: str, y: str, optional: bool = False) -> list[Group]:
-    """With `optional`, runs that lack `y` are left out in silence."""
+def group_runs(paths: Iterable[Path], x: str, y: str, optional: bool = False, apart: bool = False) -> list[Group]:
+    """With `optional`, runs that lack `y` are left out in silence. With `apart`, each is a group of its own."""
     curves: dict[str, dict[int, Array]] = defaultdict(dict)  # by settings, then by seed
     columns: dict[str, None] = {}
     for folder in find_runs(paths):
         config = folder.config()
         settings = flatten({key: value for key, value in config.portable().items() if key not in IRRELEVANT})
+        settings |= {"run": os.path.relpath(folder.path)} if apart else {}
         settings["env.id"] = config.env_name
         settings["schedule_steps"] = folder.manifest().schedule_steps
         seeds, (names, rows) = curves[json.dumps(settings, sort_keys=True)], read_progress(folder)
@@ -66,7 +69,8 @@ def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
         below = sorted(file.parent for file in path.rglob("run.json"))
         if not below:
             raise ConfigError(f"{path} is not a run's folder, and holds none")
-        found |= {folder.path: folder for folder in map(RunFolder, below)}
+        runs = [folder for folder in map(RunFolder, below) if not (folder.path / POPULATION).is_dir()]  # but its agents
+        found |= {folder.path: folder for folder in runs}
     return list(found.values())
 
 

@@ -26,20 +26,29 @@ OPSET = 18
 
 
 class RawPolicy(nn.Module):
-    """It takes one batch per leaf of the observation space, in the space's order."""
+    """It takes one batch per leaf of the observation space, in the space's order, and then any memory."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.preprocessor, self.algorithm, self._spaces = model.preprocessor, model.algorithm, model.spaces
         self.low, self.high = (nn.Buffer(torch.tensor(bound)) for bound in model.spaces.bounds)
 
-    def forward(self, *leaves: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        if not self.algorithm.memory_size:
+            return self._action(self._observation(inputs))
+        features, memory = self.algorithm.recall(self._observation(inputs[:-1]), inputs[-1])
+        return self._action(features), memory
+
+    def _observation(self, leaves: tuple[Tensor, ...]) -> Tensor:
         spaces, columns = self._spaces, []
         given = {path: leaf for (path, _), leaf in zip(spaces.observation.leaves(), leaves, strict=True)}
         for path, space, _ in spaces.observations.leaves:
             values = given[path].reshape(-1, space.size)
             columns.append((values - torch.tensor(space.starts or space.start) if space.classes else values).float())
-        action = self.algorithm.greedy(self.preprocessor.observations(torch.cat(columns, dim=1)))
+        return self.preprocessor.observations(torch.cat(columns, dim=1))
+
+    def _action(self, observation: Tensor) -> Tensor:
+        spaces, action = self._spaces, self.algorithm.greedy(observation)
         if spaces.action.discrete:
             return action + spaces.action.start
         scaled = scale_actions(action.double(), self.low, self.high)
@@ -66,16 +75,19 @@ def _quietly() -> Iterator[None]:
 
 def write_onnx(policy: Policy, config: Config, path: Path) -> None:
     spaces = policy.model.spaces
-    leaves = {name_of(place): space for place, space in spaces.observation.leaves()}
+    leaves, outputs = spaces.observation.leaves(), ["action"]
+    inputs = {name_of(place): torch.zeros(2, *space.shape, dtype=_input_type(space)) for place, space in leaves}
+    if size := policy.model.algorithm.memory_size:
+        inputs["memory"], outputs = torch.zeros(2, size), ["action", "next_memory"]
     for parameter in policy.model.parameters():
         parameter.data = parameter.data.clone()  # they are views of one buffer, which holds the critics too
     with _quietly():
         program = torch.onnx.export(
             RawPolicy(policy.model).eval(),
-            tuple(torch.zeros(2, *space.shape, dtype=_input_type(space)) for space in leaves.values()),
-            input_names=list(leaves),
-            output_names=["action"],
-            dynamic_shapes={"leaves": tuple({0: "batch"} for _ in leaves)},
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_shapes={"inputs": tuple({0: "batch"} for _ in inputs)},
             opset_version=OPSET,
             verbose=False,
         )
@@ -86,8 +98,8 @@ def write_onnx(policy: Policy, config: Config, path: Path) -> None:
         env=config.env_name,
         algo=config.algo.name,
         env_steps=str(policy.env_steps),
-        input_names=json.dumps(list(leaves)),
-        output_names=json.dumps(["action"]),
+        input_names=json.dumps(list(inputs)),
+        output_names=json.dumps(outputs),
         observation_space=spaces.observation.model_dump_json(exclude_defaults=True),
         action_space=spaces.action.model_dump_json(exclude_defaults=True),
     )

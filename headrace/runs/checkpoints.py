@@ -49,6 +49,7 @@ class Counters(BaseModel):
     replay_size: int = 0
     updates: int = 0
     reapplied_updates: int = 0
+    resets: int = 0
     fresh_batches: int = 0
     replays_owed: int = 0
     """Of an algorithm that follows each fresh batch with replayed ones."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from headrace.config.files import read_yaml, to_yaml
 from headrace.config.identity import changes, check_resumable
-from headrace.config.schema import OPEN_ENDED_SCHEDULE, Config
+from headrace.config.schema import OPEN_ENDED_SCHEDULE, POPULATION, Config
 from headrace.config.validation import validate
 from headrace.errors import ConfigError, InUse
 from headrace.runs.disk import lock, write_atomically
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 AGENT = 0
-"""A run is a list of agents, and everything stored or sent is keyed by one. Today's algorithms have one each."""
+"""In the names of what a run stores. Each agent of a population has a run of its own, and so is 0 there too."""
 
 
 Row = dict[str, float]
@@ -62,7 +62,7 @@ class RunFolder:
         self.store_path = self._live / "store.sqlite"
         self.token_path = self._live / "token"
         self._files = self.config_path, self.summary_path, self.progress_path, self.manifest_path
-        self._folders = self.tensorboard_path, self._checkpoints, self._replay
+        self._folders = self.tensorboard_path, self._checkpoints, self._replay, path / POPULATION
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
@@ -76,6 +76,13 @@ class RunFolder:
     def exists(self) -> bool:
         return self.manifest_path.is_file()
 
+    def of_agent(self, agent: int) -> "RunFolder":
+        agents = self.config().agents()
+        if not 0 <= agent < len(agents):
+            listed = ", ".join(f"{number} on {each.env_name}" for number, each in enumerate(agents))
+            raise ConfigError(f"agent: {self.path} has no agent {agent}, but only {listed}")
+        return RunFolder.existing(agents[agent].out)
+
     def is_blank(self) -> bool:
         """As a run leaves it that was undone."""
         return self.path.is_dir() and set(self.path.iterdir()) <= {self._live}
@@ -87,12 +94,16 @@ class RunFolder:
             self.config_path,
             self.manifest_path,
             *sorted(self._checkpoints.glob("*.safetensors")),
+            *sorted(self.path.glob(self.group_path("*").name)),
             self.progress_path,
             *sorted(self.tensorboard_path.glob("events.*")),
         ]
 
     def checkpoint_path(self, name: str) -> Path:
         return self._checkpoints / f"{name}.safetensors"
+
+    def group_path(self, name: str) -> Path:
+        return self.path / f"{name}.safetensors"
 
     def shard_path(self, shard: int) -> Path:
         return self._replay / f"agent-{AGENT}" / f"shard-{shard}"
@@ -138,7 +149,8 @@ class RunFolder:
         if self.config_path.exists():
             config = config.model_copy(update={"init_from": (saved := self.config()).init_from})
             for key, change in changes(saved, config).items():
-                if not key.startswith("network."):  # a pod has a new address each time
+                # A pod has a new address each time, and a population speaks for its agents.
+                if not key.startswith("network.") and self.path.parent.name != POPULATION:
                     log.info("%s changes: %s", key, change)
         manifest.incarnation += 1
         manifest.schedule_steps = config.schedule_steps or manifest.schedule_steps

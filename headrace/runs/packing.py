@@ -23,8 +23,9 @@ def write_archive(folder: RunFolder, stream: IO[bytes]) -> None:
     _, is_finished = saved_state(folder, config)
     root = Path(config.run_name if not Path(config.run_name).is_absolute() else folder.path.name)
     with tarfile.open(fileobj=stream, mode="w|") as archive:
-        for path in folder.results():
-            if path == folder.summary_path and not is_finished:  # it is from before an extension
+        runs = dict.fromkeys([folder.path, *(agent.out for agent in config.agents())])
+        for path in (path for run in runs for path in RunFolder(run).results()):
+            if path.name == folder.summary_path.name and not is_finished:  # it is from before an extension
                 continue
             try:
                 content = to_yaml(elsewhere.portable()) if path == folder.config_path else path.read_bytes()

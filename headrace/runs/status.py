@@ -13,7 +13,7 @@ from headrace.runs.checkpoints import Counters
 from headrace.runs.folder import Row, RunFolder
 from headrace.runs.progress import last_values, milestones_reached
 from headrace.runs.shelf import Shelf
-from headrace.runs.summary import SCORES, Milestone, Summary
+from headrace.runs.summary import SCORES, Milestone, Summary, returns_among
 from headrace.store.board import Board
 from headrace.store.records import Control, Role
 
@@ -37,6 +37,7 @@ class Status(BaseModel):
     updates_owed: int | None = None
     replay_size: int
     eval_return: float | None = None
+    returns: dict[str, float] | None = None
     eval_cost: float | None = None
     cost_limit: float | None = None
     eval_over_limit: float | None = None
@@ -56,10 +57,21 @@ def final_summary(folder: RunFolder, config: Config, saved: Counters) -> Summary
     return summary if current and has_ended else None
 
 
+def least_of(agents: list[Counters]) -> Counters:
+    """A population is as far as its last agent."""
+    counts = ("env_steps", "trained_steps", "updates", "replay_size")
+    return agents[0].model_copy(update={name: min(getattr(agent, name) for agent in agents) for name in counts})
+
+
+def is_complete(summary: Summary | None, config: Config) -> bool:
+    """Of a final summary: it does not lack its last evaluation."""
+    return summary is not None and (summary.eval_return is not None or not config.evaluates)
+
+
 def saved_state(folder: RunFolder, config: Config) -> tuple[Counters, Summary | None]:
     """The newest checkpoint's counters, and the summary if that is final."""
-    newest = Shelf(folder).newest()
-    saved = newest.checkpoint.counters if newest else Counters()
+    newest = [Shelf(RunFolder(agent.out)).newest() for agent in config.agents()]
+    saved = least_of([found.checkpoint.counters if found else Counters() for found in newest])
     return saved, final_summary(folder, config, saved)
 
 
@@ -94,6 +106,7 @@ def read_status(config: Config) -> Status:
 def _show(status: Status, latest: Row) -> None:
     for name in latest.keys() & {*SCORES, "multiplier"}:
         setattr(status, name, latest[name])
+    status.returns = returns_among(latest) or status.returns
 
 
 def _add_live(status: Status, board: Board, config: Config, saved_here: bool) -> None:
@@ -108,7 +121,7 @@ def _add_live(status: Status, board: Board, config: Config, saved_here: bool) ->
         status.steps = control.steps if control.steps < UNLIMITED else None
         status.updates, status.updates_owed = control.updates, control.updates_owed
         _show(status, control.latest)
-    if shards := board.shards(config.topology.shards):
+    if shards := board.shards_of_last_agent(config):
         status.env_steps, status.replay_size = shards.env_steps, shards.size
     if status.services:
         status.bottleneck = find_bottleneck(board, config)

@@ -11,10 +11,16 @@ IfAny = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 SCORES = {"eval_return", "eval_cost", "eval_over_limit", "training_cost"}
 INFO_PREFIX = "eval_info_"
 """Of the columns for `eval.info`."""
+RETURN_PREFIX = "eval_return/"
 
 
 def info_among(values: dict[str, float]) -> dict[str, float]:
     return {name.removeprefix(INFO_PREFIX): value for name, value in values.items() if name.startswith(INFO_PREFIX)}
+
+
+def returns_among(values: dict[str, float]) -> dict[str, float]:
+    """A population's, by env and by agent."""
+    return {name.removeprefix(RETURN_PREFIX): value for name, value in values.items() if name.startswith(RETURN_PREFIX)}
 
 
 def is_within(cost: float | None, limit: float | None) -> bool | None:
@@ -68,6 +74,8 @@ class Summary(BaseModel):
     eval_over_limit: IfAny[float] = None
     eval_failed: IfAny[float] = None
     eval_info: IfAny[dict[str, float]] = None
+    returns: IfAny[dict[str, float]] = None
+    """Of a population, by env and by agent."""
     cost_limit: IfAny[float] = None
     within_limit: IfAny[bool] = None
     training_cost: IfAny[float] = None
@@ -102,12 +110,14 @@ class Summary(BaseModel):
     def scores(self) -> dict[str, float]:
         """By their column in progress.csv."""
         own = self.model_dump(include=SCORES, exclude_none=True)
+        own |= {RETURN_PREFIX + key: value for key, value in (self.returns or {}).items()}
         return own | {INFO_PREFIX + key: value for key, value in (self.eval_info or {}).items()}
 
     def lines(self) -> Iterator[str]:
         yield f"Trained for {self.env_steps} steps and {self.updates} updates in {self.wall_seconds:.0f} s"
         if self.eval_return is not None:
             yield f"Score: {self.eval_return:.1f} (final weights, mean return on fresh seeds)"
+        yield from (f"  {key}: {value:.1f}" for key, value in (self.returns or {}).items())
         if self.eval_cost is not None:
             paid = "" if self.training_cost is None else f"; {self.training_cost:.6g} paid in training"
             yield f"Cost: {describe_cost(self.eval_cost, self.cost_limit, self.eval_over_limit)}{paid}"

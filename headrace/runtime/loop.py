@@ -15,7 +15,6 @@ from headrace.config.schema import Config
 from headrace.errors import ConfigError, StoreDown
 from headrace.metrics import Metrics
 from headrace.network import advertised_host, check_closed
-from headrace.runs.folder import AGENT
 from headrace.runtime.endpoint import serve_http
 from headrace.runtime.heartbeat import Heartbeat
 from headrace.runtime.pulse import Pulse
@@ -31,11 +30,15 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.1
 
 
 class Runtime:
+    agent = 0
+
     def __init__(self, config: Config, role: Role, pulse: Pulse) -> None:
         check_closed(config.network)
         self.config, self.role, self.pulse = config, role, pulse
         self.started = time.monotonic()
-        self.codec = Codec(f"{config.run_name}@{fingerprint(config)}", AGENT, config.network.max_message_bytes)
+        self.codec = Codec(
+            f"{config.run_name}@{fingerprint(config)}", len(config.agent_envs) - 1, config.network.max_message_bytes
+        )
         self.metrics = Metrics(role, config.run_name)
         needed = self.metrics.gauge("services_needed", "How many of each role the run needs at least", "role")
         for other, count in config.services_needed.items():
@@ -44,6 +47,7 @@ class Runtime:
         self._endpoint = serve_http(config.network.bind or self.host, config.log.metrics_port, self.metrics, pulse)
         self._metrics_url = f"http://{self.host}:{self._endpoint.server_port}/metrics"
         self._heartbeat: Heartbeat | None = None
+        self._flushed_for = 0
         self._cleanup = ExitStack()
         self.board = Board.open(config, self._outlast_store)
         self.on_close(self.board.close)
@@ -69,6 +73,19 @@ class Runtime:
     def update_presence(self, **fields: Any) -> None:
         assert self._heartbeat
         self._heartbeat.update(**fields)
+
+    def note_flushed(self, steps: int) -> None:
+        """The service has seen the run reach that limit, and has nothing more to send."""
+        if steps != self._flushed_for:
+            self._flushed_for = steps
+            self.update_presence(flushed_for=steps)
+
+    def agents(self) -> list["Runtime"]:
+        """One for each agent that the service works for. Without a population that is this one."""
+        if not self.config.population:
+            return [self]
+        flushed = [0] * len(configs := self.config.agents())
+        return [AgentRuntime(self, agent, config, flushed) for agent, config in enumerate(configs)]
 
     def join_run(self) -> RunInfo:
         """Waits for a live updater, and checks that it trains the run that our config describes."""
@@ -138,3 +155,28 @@ class Runtime:
                     down_since = time.monotonic()
                     log.debug("waiting, because %s", error)
                 self.pause("store", down_since)
+
+
+class AgentRuntime(Runtime):
+    """An agent's own config, records and metrics. The presence, the loop and the sockets are the whole service's."""
+
+    def __init__(self, whole: Runtime, agent: int, config: Config, flushed: list[int]) -> None:
+        self._whole, self._flushed = whole, flushed
+        self.agent, self.config = agent, config
+        self.board, self.metrics = whole.board.of_agent(agent), whole.metrics.of_agent(agent, config.env_name)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    def claim(self, index: int | None) -> None:
+        if self._heartbeat is None:
+            self._whole.claim(index)
+
+    def update_presence(self, **fields: Any) -> None:
+        """Agents start in order, so the last speaks for all."""
+        if self.agent == len(self._flushed) - 1:
+            self._whole.update_presence(**fields)
+
+    def note_flushed(self, steps: int) -> None:
+        self._flushed[self.agent] = steps
+        self._whole.note_flushed(min(self._flushed))

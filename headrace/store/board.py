@@ -1,5 +1,6 @@
 """Typed records on top of either store."""
 
+import copy
 import operator
 import threading
 import time
@@ -13,7 +14,7 @@ from pydantic import BaseModel
 
 from headrace.config.schema import Config
 from headrace.errors import ConfigError
-from headrace.runs.folder import AGENT, RunFolder
+from headrace.runs.folder import RunFolder
 from headrace.store.base import Store
 from headrace.store.records import Presence, Role, Score, Shards, ShardState
 from headrace.store.sqlite import SqliteStore
@@ -35,12 +36,11 @@ def _unpack(kind: type[RecordT], value: bytes | None) -> RecordT | None:
     return None if value is None else kind.model_validate(msgpack.unpackb(value))
 
 
-def _table(name: str) -> str:
-    return f"agent-{AGENT}:{name}"
-
-
 class Board:
+    """Who is alive is kept for the whole run, and in a population all else for each agent."""
+
     def __init__(self, store: Store, persist: Persist = operator.call) -> None:
+        self._prefix = ""
         self.store, self._persist = store, persist
         self._published: dict[tuple[str, int], bytes] = {}
         self._publishing = threading.Lock()
@@ -53,8 +53,13 @@ class Board:
 
         return cls(RedisStore(config.store, f"headrace:{quote(config.run_name)}"), persist)
 
+    def of_agent(self, agent: int) -> Self:
+        board = copy.copy(self)
+        board._prefix = f"agent-{agent}:"
+        return board
+
     def publish(self, record: BaseModel, index: int = 0) -> None:
-        key, value = (_table(type(record).__name__), index), _pack(record)
+        key, value = (self._table(type(record)), index), _pack(record)
 
         def put() -> None:
             with self._publishing:
@@ -64,21 +69,29 @@ class Board:
         self._persist(put)
 
     def read(self, kind: type[RecordT], index: int = 0) -> RecordT | None:
-        return _unpack(kind, self._persist(lambda: self.store.get(_table(kind.__name__), index)))
+        return _unpack(kind, self._persist(lambda: self.store.get(self._table(kind), index)))
 
     def shards(self, count: int) -> Shards | None:
         """None until each has been heard from. One that is down keeps its last state."""
         states = {
-            k: state for k, state in self._read_all(ShardState.__name__, ShardState).items() if state.shards == count
+            k: state
+            for k, state in self._read_all(self._table(ShardState), ShardState).items()
+            if state.shards == count
         }
         return Shards(states[shard] for shard in range(count)) if states.keys() >= set(range(count)) else None
+
+    def shards_of_last_agent(self, config: Config) -> Shards | None:
+        """The one with the fewest steps, which without a population is the run."""
+        boards = map(self.of_agent, range(len(config.agent_envs))) if config.population else [self]
+        found = filter(None, (board.shards(config.topology.shards) for board in boards))
+        return min(found, key=lambda shards: shards.env_steps, default=None)
 
     def forget_earlier_runs(self) -> None:
         """Removes what an earlier run of the same name may have left, and its owner might not soon replace."""
         serving = {index for index, replay in self.services("replay").items() if replay.ready}
-        for shard in self._read_all(ShardState.__name__, ShardState).keys() - serving:
-            self._persist(partial(self.store.delete, _table(ShardState.__name__), shard))
-        self._persist(partial(self.store.delete, _table(Score.__name__), 0))
+        for shard in self._read_all(self._table(ShardState), ShardState).keys() - serving:
+            self._persist(partial(self.store.delete, self._table(ShardState), shard))
+        self._persist(partial(self.store.delete, self._table(Score), 0))
 
     def services(self, role: Role) -> dict[int, Presence]:
         return self._read_all(role, Presence)
@@ -103,19 +116,19 @@ class Board:
         if index is None:
             taken = self.services(presence.role)
             index = min(set(range(len(taken) + 1)) - taken.keys())
-        claimed = self._persist(lambda: self.store.claim(_table(presence.role), index, _pack(presence), LEASE_SECONDS))
+        claimed = self._persist(lambda: self.store.claim(presence.role, index, _pack(presence), LEASE_SECONDS))
         return index if claimed else None
 
     # These four are for heartbeats, so they never wait for a store that is down.
 
     def holder(self, role: Role, index: int) -> Presence | None:
-        return _unpack(Presence, self.store.get(_table(role), index))
+        return _unpack(Presence, self.store.get(role, index))
 
     def announce(self, presence: Presence, index: int) -> None:
-        self.store.put(_table(presence.role), index, _pack(presence), LEASE_SECONDS)
+        self.store.put(presence.role, index, _pack(presence), LEASE_SECONDS)
 
     def withdraw(self, role: Role, index: int) -> None:
-        self.store.delete(_table(role), index)
+        self.store.delete(role, index)
 
     def publish_again(self) -> None:
         with self._publishing:
@@ -125,6 +138,9 @@ class Board:
     def close(self) -> None:
         self.store.close()
 
+    def _table(self, kind: type[BaseModel]) -> str:
+        return self._prefix + kind.__name__
+
     def _read_all(self, name: str, kind: type[RecordT]) -> dict[int, RecordT]:
-        entries = self._persist(lambda: self.store.items(_table(name)))
+        entries = self._persist(lambda: self.store.items(name))
         return {index: kind.model_validate(msgpack.unpackb(value)) for index, value in sorted(entries.items())}

@@ -19,7 +19,7 @@ DType = Literal["bool", "uint8", "int32", "int64", "float32", "float64"]
 class _Header(BaseModel):
     protocol: int
     run: str
-    agent: int
+    agent: Id
     body: Annotated[Body, Field(discriminator="kind")]
     arrays: list[tuple[str, DType, list[Id]]]
 
@@ -27,7 +27,7 @@ class _Header(BaseModel):
 @dataclass(frozen=True)
 class Codec:
     run: str
-    agent: int
+    last_agent: int
     max_bytes: int
 
     def encode(self, message: Message) -> list[Any]:
@@ -36,7 +36,7 @@ class Codec:
         header = {
             "protocol": PROTOCOL,
             "run": self.run,
-            "agent": self.agent,
+            "agent": message.agent,
             "body": message.body.model_dump(),
             "arrays": [(name, array.dtype.name, array.shape) for name, array in message.arrays.items()],
         }
@@ -54,6 +54,6 @@ class Codec:
             }
         except (ValueError, TypeError) as error:
             raise BadMessage(f"unreadable: {error}") from None
-        if (header.protocol, header.run, header.agent) != (PROTOCOL, self.run, self.agent):
+        if (header.protocol, header.run) != (PROTOCOL, self.run) or header.agent > self.last_agent:
             raise BadMessage(f"meant for protocol {header.protocol}, run {header.run!r}, agent {header.agent}")
-        return Message(header.body, arrays)
+        return Message(header.body, arrays, header.agent)

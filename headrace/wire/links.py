@@ -2,8 +2,9 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -29,6 +30,23 @@ class Link(Protocol):
 
     def receive(self, read: Callable[[Message], T]) -> T:
         """Waits for a reply to the last request that `read` accepts. It refuses one by raising `BadMessage`."""
+
+
+class AgentLink:
+    """Says in each request which agent it is for. Several can share a link, as long as they take turns."""
+
+    def __init__(self, link: Link, agent: int) -> None:
+        self._link, self._agent = link, agent
+
+    def send(self, request: Message) -> None:
+        self._link.send(replace(request, agent=self._agent))
+
+    def receive(self, read: Callable[[Message], T]) -> T:
+        return self._link.receive(read)
+
+
+def for_agent(links: Sequence[Link], agent: int) -> Sequence[Link]:
+    return [AgentLink(link, agent) for link in links] if agent else links
 
 
 class SocketLink:

@@ -115,6 +115,8 @@ BodyT = TypeVar("BodyT", bound=Body)
 class Message:
     body: Body
     arrays: Columns = field(default_factory=dict)
+    agent: int = 0
+    """Of a population, whose rows, weights or gradient it holds."""
 
     def body_as(self, kind: type[BodyT]) -> BodyT:
         if not isinstance(self.body, kind):

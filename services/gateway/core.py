@@ -24,7 +24,7 @@ from headrace.errors import ConfigError
 from headrace.model import Model
 from headrace.seeds import random_stream
 from headrace.services.gateway.clients import Client, Offer, Receipts, Seat, id_of
-from headrace.services.gateway.outbox import Outbox
+from headrace.services.gateway.outbox import Outbox, Packed
 from headrace.services.gateway.protocol import (
     ROUNDING,
     Answer,
@@ -36,7 +36,7 @@ from headrace.services.gateway.protocol import (
     read_state,
 )
 from headrace.spaces import Array, Columns, Spaces
-from headrace.store.records import Control
+from headrace.store.records import Control, Shards
 
 REMEMBERED_CLIENTS = 1000
 """Of those that have left, in case they come back."""
@@ -44,18 +44,22 @@ YES = np.ones(1, dtype=bool)
 
 
 class Gateway:
-    """Any thread may call it. Its courier holds `mutex` to empty `outbox` and to bring news of the run."""
+    """Any thread may call it. Clients can join once its courier has called `begin`."""
 
     control: Control
 
     def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
+        if not config.algo.suits_a_gateway:
+            raise ConfigError(f"algo: {config.algo.name} needs samplers, and cannot learn through a gateway")
+        if spaces.observation.frames > 1:  # replay keeps one frame per step, and a client's stacks may begin anywhere
+            raise ConfigError("env.frame_stack: a gateway cannot join a run whose frames are stacked")
         self.config, self.spaces, self._say = config, spaces, say
         self.model, self.outbox = Model(config, spaces), Outbox(config, spaces)
         self.mutex, self.ready = threading.RLock(), threading.Event()
-        self.schedule_steps = self.stored_steps = self.stored_episodes = 0
-        self.stored_seqs: dict[int, int] = {}
+        self._schedule_steps = self._stored_steps = self._stored_episodes = 0
+        self._stored_seqs: dict[int, int] = {}
         self.seats: dict[str, Seat] = {}  # by the client's name
-        self.errors: Counter[str] = Counter()
+        self._errors: Counter[str] = Counter()
         self.stepped_at = time.monotonic()
         self.closed_because: str | None = None
         self._gone: dict[str, Client] = {}
@@ -64,11 +68,11 @@ class Gateway:
 
     @property
     def env_steps(self) -> int:
-        return self.stored_steps + self.outbox.steps
+        return self._stored_steps + self.outbox.steps
 
     @property
     def episodes(self) -> int:
-        return self.stored_episodes + self.outbox.episodes
+        return self._stored_episodes + self.outbox.episodes
 
     @property
     def finished(self) -> bool:
@@ -88,6 +92,35 @@ class Gateway:
             return self.ready.is_set() and not (
                 self.outbox or self.updates_owed or self.finished > self.control.finished
             )
+
+    def begin(self, schedule_steps: int, stored_seqs: dict[int, int]) -> None:
+        self._schedule_steps, self._stored_seqs = schedule_steps, stored_seqs
+        self.ready.set()
+
+    def undelivered(self) -> list[Packed]:
+        with self.mutex:
+            return self.outbox.waiting()
+
+    def note_delivered(self) -> None:
+        """The oldest of those."""
+        with self.mutex:
+            _, steps, episodes = self.outbox.remove_oldest()
+            self._stored_steps, self._stored_episodes = self._stored_steps + steps, self._stored_episodes + episodes
+
+    def note_run(self, control: Control, shards: Shards, weights: bytes | None) -> None:
+        with self.mutex:
+            if weights:
+                self.model.load_acting_weights(weights)
+            self.control, self._stored_steps, self._stored_episodes = (
+                control,
+                shards.env_steps,
+                int(shards.tally.episodes),
+            )
+
+    def take_errors(self) -> Counter[str]:
+        with self.mutex:
+            errors, self._errors = self._errors, Counter()
+        return errors
 
     def join(self, name: str | None) -> tuple[Seat, Answer]:
         """A client that is here already loses its seat: its old connection may be dead, and not yet known to be."""
@@ -133,7 +166,7 @@ class Gateway:
                 return self._events[event](seat.client, payload)
             except ConfigError as error:
                 answer = as_error(error)
-                self.errors[answer["code"]] += 1
+                self._errors[answer["code"]] += 1
                 return answer
 
     def _predict(self, client: Client, payload: Any) -> Answer:
@@ -144,10 +177,11 @@ class Gateway:
         step = validate(Transition, payload)
         state, following = (read_state(key, getattr(step, key), self.spaces) for key in ("state", "next_state"))
         action = read_action(step.action, self.spaces)
-        digest = zlib.crc32(b"".join(map(np.ndarray.tobytes, (state, action, np.array(step.reward), following))))
+        outcome = np.array([step.reward, step.terminated, step.truncated, step.cost or 0])
+        digest = zlib.crc32(b"".join(part.tobytes() for part in (state, action, outcome, following)))
         is_repeat = client.receipts.has(step.seq, digest)
         if not is_repeat and not self.finished:
-            self._store(client, step, state, self._choice_behind(client, action), following)
+            self._store(client, step, state, self._choice_behind(client, state, action), following)
             client.receipts.add(step.seq, digest)
             client.offer = None
         if step.terminated or step.truncated:
@@ -172,16 +206,18 @@ class Gateway:
     def _for_env(self, action: Array) -> Any:
         return self.spaces.to_env(action)[0].tolist()
 
-    def _choice_behind(self, client: Client, action: Array) -> Columns:
-        algo = self.config.algo
-        if not algo.extra_columns(self.spaces).keys() - {algo.cost_column}:
+    def _choice_behind(self, client: Client, state: Array, action: Array) -> Columns:
+        algo, offer = self.config.algo, client.offer
+        if not algo.learns_from_queue:
             return {"action": action}
-        if not client.offer or np.abs(client.offer.choice["action"] - action).max() > ROUNDING:
-            raise Refusal(
-                "unknown_action",
-                f"action: {algo.name} learns only from the action of its last answer, which must not be greedy",
-            )
-        return client.offer.choice
+        if offer and np.array_equal(offer.state, state):
+            as_answered = read_action(self._for_env(offer.choice["action"]), self.spaces)
+            if np.abs(as_answered - action).max() <= ROUNDING:
+                return offer.choice
+        raise Refusal(
+            "unknown_action",
+            f"action: {algo.name} learns only from the state and action of its last answer, which must not be greedy",
+        )
 
     def _store(self, client: Client, step: Transition, state: Array, choice: Columns, following: Array) -> None:
         if step.cost is None and self.config.algo.cost_column:
@@ -200,7 +236,7 @@ class Gateway:
         self.outbox.add(row)
         client.last_row, client.last_state, self.stepped_at = row, following, time.monotonic()
         if sender:
-            self.stored_seqs[sender] = seq
+            self._stored_seqs[sender] = seq
         if ended:
             self._end_episode(client, row, "terminated" if step.terminated else "truncated")
 
@@ -216,7 +252,7 @@ class Gateway:
     def _end_episode(self, client: Client, last_row: Columns, end: str) -> None:
         actor, steps = client.actor, self.env_steps
         client.episode = client.last_row = client.last_state = None
-        actor.exploration.restart(YES)
+        actor.restart(YES)
         project, name = (
             json.dumps(text, ensure_ascii=False) for text in (self.config.name or self.config.out.name, client.name)
         )
@@ -230,8 +266,8 @@ class Gateway:
     def _new_client(self, name: str | None) -> Client:
         """Its noise is like no other's, at this gateway or another."""
         random = random_stream(self.config.seed, "client", secrets.randbits(32))
-        actor, number = Actor(self.config, self.model, 1, self.schedule_steps, random), id_of(name) if name else 0
-        return Client(name or secrets.token_hex(4), number, actor, Receipts(self.stored_seqs.get(number)))
+        actor, number = Actor(self.config, self.model, 1, self._schedule_steps, random), id_of(name) if name else 0
+        return Client(name or secrets.token_hex(4), number, actor, Receipts(self._stored_seqs.get(number)))
 
     def _require_open(self) -> None:
         if self.closed_because:

@@ -9,7 +9,7 @@ from headrace.runtime import Runtime
 from headrace.services.gateway.core import Gateway
 from headrace.services.gateway.protocol import Code
 from headrace.spaces import Columns
-from headrace.store.records import Control, PolicyVersion, PolicyWeights, RunInfo, Shards
+from headrace.store.records import Control, PolicyVersion, PolicyWeights, RunInfo
 from headrace.wire.links import Link
 from headrace.wire.messages import RECEIPTS, AskReceipts, Message, Receipts
 
@@ -20,22 +20,19 @@ class Courier:
     def __init__(self, runtime: Runtime, gateway: Gateway, run: RunInfo, shards: Sequence[Link]) -> None:
         self._runtime, self._gateway, self._shards = runtime, gateway, shards
         self._version: PolicyVersion | None = None
-        self._flushed_for = 0
         metrics = runtime.metrics
         self._steps = metrics.counter("gateway_steps", "Clients' steps that replay has acknowledged")
         self._episodes = metrics.counter("gateway_episodes", "Clients' episodes")
         self._errors = metrics.counter("gateway_errors", "Events that were answered with an error", "code")
-        for code in get_args(Code):
+        for code in set(get_args(Code)) - {"stopping"}:
             self._errors.labels(code)
         metrics.gauge("gateway_clients", "Clients with a session").set_function(lambda: len(gateway.seats))
         queued = metrics.gauge("gateway_queued_steps", "Answered, and not yet in replay")
         queued.set_function(lambda: gateway.outbox.steps)
         runtime.update_presence(ready=True)  # first, so that the updater cannot finish without our steps
         if not gateway.ready.is_set():
-            gateway.schedule_steps = run.schedule_steps
-            self._fetch_receipts()
             self._bring_news()
-            gateway.ready.set()
+            gateway.begin(run.schedule_steps, self._fetch_receipts())
 
     def run(self) -> None:
         """Until the process is asked to stop. The caller then calls `deliver` once more."""
@@ -48,16 +45,11 @@ class Courier:
                 time.sleep(ROUND_SECONDS)
 
     def deliver(self) -> None:
-        gateway = self._gateway
-        with gateway.mutex, self._runtime.metrics.phase("send"):
-            waiting = gateway.outbox.waiting()
-        for parcel, steps, episodes in waiting:
-            send(parcel, self._shards)
+        for parcel, steps, episodes in self._gateway.undelivered():
+            with self._runtime.metrics.phase("send"):
+                send(parcel, self._shards)
             list(acknowledged(parcel, self._shards))
-            with gateway.mutex:
-                gateway.outbox.remove_oldest()
-                gateway.stored_steps += steps
-                gateway.stored_episodes += episodes
+            self._gateway.note_delivered()
             self._steps.inc(steps)
             self._episodes.inc(episodes)
 
@@ -66,30 +58,23 @@ class Courier:
         control = runtime.wait_for("updater", lambda: runtime.board.read(Control))
         if control.policy != self._version:
             with runtime.metrics.phase("weights"):
-                weights = runtime.wait_for("updater", lambda: runtime.board.read(PolicyWeights))
-        shards: Shards = runtime.wait_for("replay", lambda: runtime.board.shards(len(self._shards)))
-        with gateway.mutex:
-            if weights:
-                gateway.model.load_acting_weights(weights.weights)
-                self._version = weights.version
-            gateway.control = control
-            gateway.stored_steps, gateway.stored_episodes = shards.env_steps, int(shards.tally.episodes)
-            is_flushed = gateway.finished and not gateway.outbox
-            for code, errors in gateway.errors.items():
-                self._errors.labels(code).inc(errors)
-            gateway.errors.clear()
-        if is_flushed and self._flushed_for != control.steps:
-            self._flushed_for = control.steps
-            runtime.update_presence(flushed_for=control.steps)
+                policy = runtime.wait_for("updater", lambda: runtime.board.read(PolicyWeights))
+            self._version, weights = policy.version, policy.weights
+        gateway.note_run(control, runtime.wait_for("replay", lambda: runtime.board.shards(len(self._shards))), weights)
+        if gateway.finished and not gateway.outbox:  # in this order, since nothing is added once it is finished
+            runtime.note_flushed(control.steps)
+        for code, errors in gateway.take_errors().items():
+            self._errors.labels(code).inc(errors)
 
-    def _fetch_receipts(self) -> None:
+    def _fetch_receipts(self) -> dict[int, int]:
         def read(reply: Message) -> Columns:
             reply.body_as(Receipts)
             return reply.columns(RECEIPTS)
 
-        seqs = self._gateway.stored_seqs
+        seqs: dict[int, int] = {}
         for shard in self._shards:
             shard.send(Message(AskReceipts()))
             receipts = shard.receive(read)
             for client, seq in zip(receipts["client"].tolist(), receipts["seq"].tolist(), strict=True):
                 seqs[client] = max(seq, seqs.get(client, 0))
+        return seqs

@@ -51,9 +51,10 @@ class Outbox:
         self._pack()
         return list(self._packed)
 
-    def remove_oldest(self) -> None:
-        _, steps, episodes = self._packed.popleft()
-        self.steps, self.episodes = self.steps - steps, self.episodes - episodes
+    def remove_oldest(self) -> Packed:
+        oldest = self._packed.popleft()
+        self.steps, self.episodes = self.steps - oldest.steps, self.episodes - oldest.episodes
+        return oldest
 
     def _pack(self) -> None:
         steps, chunks = self._builder.rows, self._builder.take()

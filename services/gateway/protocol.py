@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from headrace.config.section import Section
+from headrace.config.section import Count, Section
 from headrace.errors import ConfigError
 from headrace.spaces import Array, BadValue, Spaces
 from headrace.spaces.arrays import LARGEST_VALUE, holds_only_numbers
@@ -42,7 +42,7 @@ class Transition(Section):
     terminated: bool
     truncated: bool
     cost: Amount | None = None
-    seq: Annotated[int, Field(strict=True, ge=0, le=2**53)] | None = None
+    seq: Count | None = None
 
 
 def read_state(key: str, value: Any, spaces: Spaces) -> Array:

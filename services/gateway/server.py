@@ -192,6 +192,6 @@ def _tls(settings: GatewaySettings) -> ssl.SSLContext | None:
         context.load_cert_chain(settings.certificate or "", settings.key, password="")
     except OSError as error:
         raise ConfigError(
-            f"certificate, key: should be a matching pair of PEM files, with no password: {error}"
+            f"certificate, key: {settings.certificate} and {settings.key} are no matching PEM files: {error}"
         ) from None
     return context

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Sequence
-from functools import partial
 
 from headrace.config.identity import changes
 from headrace.config.projects import Request, continued_config
@@ -14,6 +13,7 @@ from headrace.runtime import Runtime, Stopped
 from headrace.services.gateway.clients import Seat
 from headrace.services.gateway.core import Gateway
 from headrace.services.gateway.courier import Courier
+from headrace.services.gateway.lines import Lines
 from headrace.services.gateway.protocol import Refusal
 from headrace.services.gateway.server import Joined, Server
 from headrace.services.gateway.tokens import find_token
@@ -21,7 +21,7 @@ from headrace.wire.links import Link
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 30.0
+START_SECONDS = 15.0
 
 
 class GatewayService:
@@ -29,12 +29,13 @@ class GatewayService:
         self._runtime, config = runtime, runtime.config
         self._started = threading.Event()
         token, about_token = find_token(RunFolder(config.out).token_path)
+        runtime.on_close((lines := Lines()).close)
         server = Server(config.gateway, config.network.bind or LOOPBACK, token, self._admit, runtime.pulse)
         runtime.on_close(server.close)
         print(f"The gateway listens on {server.url}\n{about_token}", flush=True)
         runtime.claim(index)
         run = runtime.join_run()
-        self._gateway = Gateway(config, run.spaces, partial(print, flush=True))
+        self._gateway = Gateway(config, run.spaces, lines.say)
         self._courier = Courier(runtime, self._gateway, run, shards)
         self._started.set()
 

@@ -21,30 +21,39 @@ TD_ERRORS = {"reward": "td_error", "cost": "cost_td_error"}
 
 class Learner:
     def __init__(
-        self, config: Config, model: Model, shards: Sequence[Link], index: int, cores: int, metrics: Metrics
+        self,
+        config: Config,
+        model: Model,
+        shards: Sequence[Link],
+        index: int,
+        cores: int,
+        metrics: Metrics,
+        engine: GradientEngine | None = None,
     ) -> None:
-        self._config, self._model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
-        self._engine = GradientEngine(model, config.learner, config.algo.batch_size, config.rows_per_learner, cores)
+        """Learners that share a model can share its `engine`, and with it the recorded graphs."""
+        self._config, self.model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
+        settings = config.learner.model_copy(update={"threads": 1} if config.algo.needs_whole_batches else {})
+        self.engine = engine or GradientEngine(model, settings, config.algo.batch_size, config.rows_per_learner, cores)
         self._batches: Batches | Sequences | None = None
         self._has_examined = False
         self._gradients = metrics.counter("learner_gradients", "Gradients computed")
-        metrics.gauge("learner_threads", "Threads at work on a gradient").set(self._engine.threads)
+        metrics.gauge("learner_threads", "Threads at work on a gradient").set(self.engine.threads)
 
     def compute(self, ticket: Ticket) -> tuple[Gradient, dict[str, torch.Tensor]]:
         """Uses the weights that the model has now. The `gradient` tensor is overwritten by the next call."""
         if self._batches is None:  # not before the first ticket, which says that warm-up is over
             random = random_stream(self._config.seed, "learner", self._index, ticket.version)
-            source = Sequences if self._config.algo.learns_from_queue else Batches
-            self._batches = source(self._config, self._model, self._shards, random)
+            source = Sequences if self._config.algo.learns_from_sequences else Batches
+            self._batches = source(self._config, self.model, self._shards, random)
         with self._metrics.phase("batch"):
             batch, steps = self._batches.take(ticket)
-        answer, tensors = Gradient(learner=self._index, ticket=ticket, steps=steps), {"gradient": self._engine.gradient}
+        answer, tensors = Gradient(learner=self._index, ticket=ticket, steps=steps), {"gradient": self.engine.gradient}
         if batch is None:
             return answer, tensors
         if not self._has_examined:
-            list(self._model.algorithm.examine(self._batches.in_hand()))
+            list(self.model.algorithm.examine(self._batches.in_hand()))
             self._has_examined = True
-        for name, value in self._model.algorithm.schedules(ticket.version, ticket.progress).items():
+        for name, value in self.model.algorithm.schedules(ticket.version, ticket.progress).items():
             batch[name] = batch["weight"].new_full((ticket.rows,), value)
         with self._metrics.phase("gradient"):
             reports = self._gradient(ticket, batch)
@@ -76,8 +85,8 @@ class Learner:
 
     def _gradient(self, ticket: Ticket, batch: Batch) -> list[dict[str, torch.Tensor]]:
         """In `single`, the user's random draws must repeat too, so they come from one thread."""
-        if not (self._config.topology.mode == "single" and self._model.algorithm.draws_at_random(batch)):
-            return self._engine.compute(ticket.groups, batch)
-        self._engine.prepare(ticket.groups, batch)  # recording a graph draws too
+        if not (self._config.topology.mode == "single" and self.model.algorithm.draws_at_random(batch)):
+            return self.engine.compute(ticket.groups, batch)
+        self.engine.prepare(ticket.groups, batch)  # recording a graph draws too
         torch.manual_seed(derived_seed(self._config.seed, "losses", self._index, ticket.version))
-        return self._engine.compute(ticket.groups, batch, alone=True)
+        return self.engine.compute(ticket.groups, batch, alone=True)

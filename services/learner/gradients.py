@@ -59,9 +59,8 @@ class Differentiator:
 
     def _differentiate(self, names: tuple[str, ...], batch: Batch) -> dict[str, Tensor]:
         model = self._model
-        batch = batch | {
-            key: model.preprocessor.observations(batch[key]) for key in ("observation", "next_observation")
-        }
+        raw = [key for key in batch if key.rpartition("/")[2] in ("observation", "next_observation")]
+        batch = batch | {key: model.preprocessor.observations(batch[key]) for key in raw}
         row_weights = batch["weight"] / self._batch_size
         report: dict[str, Tensor] = {}
         for loss_function in dict.fromkeys(model.groups[name].loss for name in names):

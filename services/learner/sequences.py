@@ -24,24 +24,35 @@ class Sequences:
 
     def take(self, ticket: Ticket) -> tuple[Batch | None, int]:
         """With its number of steps. If the queues hold too few, the missing sequences have the weight 0."""
-        parts = self._fresh(ticket.rows) if ticket.fresh else self._replayed(ticket.rows)
-        if not (parts := [part for part in parts if len(part["length"])]):
+        algorithm = self._model.algorithm
+        if not (windows := self._take(ticket)):
             return None, 0
-        longest, most = max(part["reward"].shape[1] for part in parts), self._config.algo.n_step
-        steps = max(longest, min(most, max(ONE_SIZE, 1 << (longest - 1).bit_length())))
-        raw = {name: np.concatenate([self._padded(name, part, steps) for part in parts]) for name in parts[0]}
-        count, total = len(raw["length"]), int(raw["length"].sum())
-        if count < ticket.rows:
-            raw = {name: column[np.arange(ticket.rows) % count] for name, column in raw.items()}
-        weight = (np.arange(ticket.rows) < count).astype(np.float32)
-        more = {"weight": weight} | ({"fresh": weight} if ticket.fresh else {})
-        flat = raw | {"observation": raw["observation"].reshape(-1, *raw["observation"].shape[2:])}
-        self._windows = windows = as_tensors(self._config, self._model, flat, more)
-        windows["observation"] = windows["observation"].unflatten(0, (ticket.rows, steps))
-        return self._model.algorithm.prepare(windows), total
+        self._windows, batch = windows, algorithm.prepare(windows)
+        for number in range(algorithm.further_batches(ticket.groups)):
+            further = algorithm.prepare(self._take(ticket) or windows)
+            batch |= {f"{number}/{name}": column for name, column in further.items()}
+        return batch, int((windows["length"] * windows["weight"]).sum())
 
     def in_hand(self) -> Batch:
         return self._windows
+
+    def _take(self, ticket: Ticket) -> Batch | None:
+        parts = self._fresh(ticket.rows) if ticket.fresh else self._replayed(ticket.rows)
+        if not (parts := [part for part in parts if len(part["length"])]):
+            return None
+        longest, algo = max(part["reward"].shape[1] for part in parts), self._config.algo
+        fitting = max(ONE_SIZE, 1 << (longest - 1).bit_length()) if algo.learns_from_queue else algo.n_step
+        steps = max(longest, min(algo.n_step, fitting))
+        raw = {name: np.concatenate([self._padded(name, part, steps) for part in parts]) for name in parts[0]}
+        if (count := len(raw["length"])) < ticket.rows:
+            raw = {name: column[np.arange(ticket.rows) % count] for name, column in raw.items()}
+        weight = (np.arange(ticket.rows) < count).astype(np.float32)
+        more = {"weight": weight} | ({"fresh": weight} if ticket.fresh else {})
+        for name in self._model.algorithm.noise_columns:
+            more[name] = self._random.standard_normal((ticket.rows, steps, self._model.spaces.action.width), np.float32)
+        flat = raw | {"observation": raw["observation"].reshape(-1, *raw["observation"].shape[2:])}
+        windows = as_tensors(self._config, self._model, flat, more)
+        return windows | {"observation": windows["observation"].unflatten(0, (ticket.rows, steps))}
 
     def _fresh(self, rows: int) -> list[Columns]:
         """From the shards in turn, so that none's queue is left to grow old."""

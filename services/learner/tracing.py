@@ -1,16 +1,17 @@
 """Records a function, with the backward passes inside it, as a graph that runs without Python.
 
 That removes autograd's and the interpreter's cost per operation, and frees the GIL so that threads run side by
-side. TorchScript is deprecated, so this is the only module that uses it; `learner.trace: false` does without.
+side.
 """
 
-import warnings
 from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from headrace.services.learner.lowering import lower
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
 
@@ -22,18 +23,7 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
         node.replace_all_uses_with(node.args[0])
     _convert_weights_once(graph)
     graph.graph.eliminate_dead_code()
-    graph.recompile()
-    forward = graph.forward
-    if not any(map(_takes_a_mask, graph.graph.nodes)):
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            forward = torch.jit.trace(graph, examples, check_trace=False).forward
-
-    def run(*inputs: Tensor) -> tuple[Tensor, ...]:
-        # The optimizing executor spends its first calls profiling, and finds nothing to fuse on a CPU.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            return forward(*inputs)
-
-    return run
+    return lower(graph)
 
 
 def _convert_weights_once(graph: GraphModule) -> None:
@@ -56,8 +46,3 @@ def _is_conversion(node: Node) -> bool:
     """Not just any copy, which a user's code might write into."""
     is_cast = node.target == torch.ops.aten._to_copy.default and node.kwargs.get("dtype") == torch.bfloat16
     return is_cast or node.target == torch.ops.aten.t.default
-
-
-def _takes_a_mask(node: Node) -> bool:
-    """As the backward passes of convolutions and norms do. TorchScript cannot record that, so Python runs the graph."""
-    return any(isinstance(argument, list) and argument and isinstance(argument[0], bool) for argument in node.args)

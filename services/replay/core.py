@@ -45,7 +45,7 @@ def open_ring(folder: Path, config: Config, spaces: Spaces, capacity: int) -> Ri
 
 class Shard:
     def __init__(self, config: Config, spaces: Spaces, folder: Path, capacity: int) -> None:
-        replay, preprocess = config.replay, config.preprocess
+        replay, preprocess, self._algo = config.replay, config.preprocess, config.algo
         self._chunk_layout = chunk_layout(config.stored_layout(spaces))
         self._spaces, self._max_bytes = spaces, config.network.max_message_bytes
         self._shards, self._layout = config.topology.shards, config.layout(spaces)
@@ -144,13 +144,19 @@ class Shard:
         self._selector.admit(count)
 
     def _sample_sequences(self, request: SampleSequences) -> Message:
-        if self.queue is None or request.rows * row_bytes(self._layout) > self._max_bytes:
+        algo, random = self._algo, np.random.default_rng(request.seed)
+        is_servable = algo.learns_from_queue if request.fresh else algo.learns_from_sequences
+        if not is_servable or request.rows * row_bytes(self._layout) > self._max_bytes:
             raise BadMessage(f"this run has no use for {request.rows} sequences")
-        random = np.random.default_rng(request.seed)
-        chosen = self.queue.take(request.rows) if request.fresh else self.queue.replay(request.rows, random)
+        if self.queue is None:
+            chosen = self._draw(request.rows if self.ring.size else 0, random)[0], np.array(algo.n_step)
+        else:
+            chosen = self.queue.take(request.rows) if request.fresh else self.queue.replay(request.rows, random)
         sequences = self.ring.sequences(*chosen)
         columns = {name: sequences[name] for name in sequence_layout(self._layout, 1)}
-        return Message(Sampled(mass=self.queue.stored, least_priority=1), columns)
+        return Message(
+            Sampled(mass=self.ring.size if self.queue is None else self.queue.stored, least_priority=1), columns
+        )
 
     def _tally(self, chunk: Columns, episodes: Columns) -> Columns:
         tally, first = np.array(Tally.of(chunk, episodes)), TALLY_FILES["episodes"]

@@ -13,28 +13,18 @@ from headrace.wire.server import POLL_MILLISECONDS, Server
 log = logging.getLogger(__name__)
 
 
-class ReplayService:
-    def __init__(self, runtime: Runtime, index: int | None) -> None:
-        self._runtime, self._has_overflowed = runtime, False
-        config, metrics = runtime.config, runtime.metrics
-        folder = RunFolder(config.out)
-        self._index = self._lock_shard(folder, index)
-        runtime.claim(self._index)
-        run = runtime.join_run()
+class Keeper:
+    """One agent's shard, and what the store and the metrics are told of it."""
+
+    def __init__(self, runtime: Runtime, index: int) -> None:
+        self._runtime, self._index, self._has_overflowed = runtime, index, False
+        run, metrics = runtime.join_run(), runtime.metrics
         with runtime.pulse.unwatched():  # copying a large shard takes its time
-            self._shard = open_shard(config, run, self._index)
+            self._shard = open_shard(runtime.config, run, index)
         self._added = metrics.counter("replay_rows_added", "Steps stored")
         self._sampled = metrics.counter("replay_rows_sampled", "Rows served to learners")
         metrics.gauge("replay_capacity", "Steps that this shard can hold").set(self._shard.ring.capacity)
         metrics.gauge("replay_size", "Steps that this shard holds").set_function(lambda: self._shard.ring.size)
-        self._server = Server(runtime)
-        self._server.announce()
-        runtime.update_presence(ready=True)
-        self._publish()
-
-    def tick(self) -> None:
-        if not self._server.serve(self._answer, "request", POLL_MILLISECONDS):
-            self._publish()  # an updater that starts just as we do may have taken our state for a leftover
 
     def handle(self, request: Message) -> Message:
         metrics = self._runtime.metrics
@@ -45,20 +35,17 @@ class ReplayService:
                 reply = self._shard.sample(request)
             self._sampled.inc(len(reply.arrays["length"]))
             if isinstance(request.body, SampleSequences) and request.body.fresh:
-                self._publish()  # before the reply, so that the updater never counts on what has been taken
+                self.publish()  # before the reply, so that the updater never counts on what has been taken
             return reply
         with metrics.phase("add"):
             if self._shard.add(request):
                 self._added.inc(len(request.arrays["env"]))
             else:
                 metrics.drop("duplicate")
-            self._publish()  # before the reply, so that the sampler's next look at the total includes its own chunk
+            self.publish()  # before the reply, so that the sampler's next look at the total includes its own chunk
         return Message(Added())
 
-    def _answer(self, client: bytes, request: Message) -> None:
-        self._server.reply(client, self.handle(request))
-
-    def _publish(self) -> None:
+    def publish(self) -> None:
         if (queue := self._shard.queue) is not None and queue.dropped_steps:
             self._runtime.metrics.drop("queue_overflow", queue.dropped_steps)
             queue.dropped_steps = 0
@@ -66,6 +53,31 @@ class ReplayService:
                 self._has_overflowed = True
                 log.warning("sequences were overwritten before they were used, long ones first; raise replay.capacity")
         self._runtime.board.publish(self._shard.state(), self._index)
+
+
+class ReplayService:
+    def __init__(self, runtime: Runtime, index: int | None) -> None:
+        self._runtime = runtime
+        runtime.claim(self._lock_shard(RunFolder(runtime.config.out), index))
+        self._keepers = [Keeper(agent, runtime.index) for agent in runtime.agents()]
+        self._server = Server(runtime)
+        self._server.announce()
+        runtime.update_presence(ready=True)
+        self._publish()
+
+    def tick(self) -> None:
+        if not self._server.serve(self._answer, "request", POLL_MILLISECONDS):
+            self._publish()  # an updater that starts just as we do may have taken our state for a leftover
+
+    def handle(self, request: Message) -> Message:
+        return self._keepers[request.agent].handle(request)
+
+    def _answer(self, client: bytes, request: Message) -> None:
+        self._server.reply(client, self.handle(request))
+
+    def _publish(self) -> None:
+        for keeper in self._keepers:
+            keeper.publish()
 
     def _lock_shard(self, folder: RunFolder, index: int | None) -> int:
         shards = self._runtime.config.topology.shards

@@ -48,4 +48,4 @@ class Sampler:
         with self._metrics.phase("env"):
             step = self._envs.step(choice["action"])
         self.chunks.add(self._episodes.advance(observations, choice, step))
-        self.actor.exploration.restart(step.ended | ~step.real)
+        self.actor.restart(step.ended | ~step.real)

@@ -40,7 +40,6 @@ class SamplerService:
         self._sender = Sender()
         self._version: PolicyVersion | None = None
         self._steps_on_version = 0
-        self._flushed_for = 0
         self._steps = metrics.counter("sampler_steps", "Env steps that replay has acknowledged")
         self._episodes = metrics.counter("sampler_episodes", "Episodes finished")
         self._return = metrics.gauge("sampler_episode_return", "Return of the last episode, exploration included")
@@ -51,25 +50,19 @@ class SamplerService:
         runtime.update_presence(ready=True)
 
     def tick(self) -> str | None:
-        control, env_steps = self._runtime.board.read(Control), self._env_steps()
-        if control is None or env_steps is None:
+        control, shards = self._runtime.board.read(Control), self._runtime.board.shards(len(self._shards))
+        if control is None or shards is None:
             return "updater" if control is None else "replay"
-        if env_steps >= control.steps or control.finishing:
-            if self._flushed_for != control.steps:
-                self._flushed_for = control.steps
-                self._runtime.update_presence(flushed_for=control.steps)
+        if (env_steps := shards.env_steps) >= control.steps or control.finishing:
+            self._runtime.note_flushed(control.steps)
             return "finish"
-        if env_steps >= control.sample_below:
+        if env_steps >= control.sample_below or (control.episodes and shards.tally.episodes >= control.episodes):
             return "limiter"
         self._take_weights(control)
         self._collect(env_steps, min(self._chunk_rows, control.steps - env_steps))
         with self._runtime.pulse.seeing_through():  # a sampler that is scaled away hands in what it has
             self._deliver()
         return None
-
-    def _env_steps(self) -> int | None:
-        shards = self._runtime.board.shards(len(self._shards))
-        return shards.env_steps if shards else None
 
     def _take_weights(self, control: Control) -> None:
         due = self._version is None or self._steps_on_version >= self._runtime.config.sampler.weights_every

@@ -9,6 +9,7 @@ from headrace.config.schema import Config
 from headrace.model import Model
 from headrace.moments import Moments
 from headrace.runs.checkpoints import Checkpoint, Counters, section
+from headrace.seeds import derived_seed, random_stream
 from headrace.services.updater.intake import Intake
 from headrace.services.updater.limiter import Limiter, pace_for
 from headrace.services.updater.optimizer import GroupOptimizer
@@ -18,13 +19,14 @@ from headrace.tally import Tally
 
 class Updater:
     def __init__(self, config: Config, model: Model, schedule_steps: int, saved: Checkpoint | None = None) -> None:
-        self.model = model
+        self.model, self._config = model, config
         self.counters = saved.counters if saved else Counters()
         self.counters.pace = pace_for(config.replay, self.counters)
         by_queue = config.algo.learns_from_queue
         self.limiter = Intake(config, self.counters) if by_queue else Limiter(self.counters.pace, config.replay.slack)
-        optimizers = self._all_optimizers = {name: GroupOptimizer(model, name, config.algo) for name in model.groups}
+        optimizers = self.all_optimizers = {name: GroupOptimizer(model, name, config.algo) for name in model.groups}
         self.optimizers = {name: optimizers[name] for name, group in model.groups.items() if group.loss}
+        self._mortal = {name: group.reset_chance for name, group in model.groups.items() if group.reset_chance}
         self.gradient_norms: dict[str, float] = {}
         self._schedule_steps = schedule_steps
         waited = self.counters.updates_since_due
@@ -92,6 +94,8 @@ class Updater:
         for name, optimizer in self.optimizers.items():
             counters.updates_since_due[name] += 1 - optimizer.period * (name in groups)
             optimizer.follow(counters.updates)
+        if self._mortal:
+            self._reset_by_chance()
         return True
 
     def reapply(self, gradient: Tensor, groups: tuple[str, ...]) -> None:
@@ -102,9 +106,19 @@ class Updater:
         arrays = self.model.state()
         arrays |= {f"moments/{name}": packed for name, packed in self._moments.items()}
         arrays |= {f"inherited/{name}": packed for name, packed in self._inherited.items()}
-        for optimizer in self._all_optimizers.values():
+        for optimizer in self.all_optimizers.values():
             arrays |= optimizer.state()
         return Checkpoint(self.counters.model_copy(update={"trained_steps": self.trained_steps}, deep=True), arrays)
+
+    def _reset_by_chance(self) -> None:
+        config, counters = self._config, self.counters
+        draw = random_stream(config.seed, "resets", counters.updates).random()
+        if names := [name for name, chance in self._mortal.items() if draw < chance]:
+            seed = derived_seed(config.seed, "resets", counters.updates)
+            fresh = Model(config.model_copy(update={"seed": seed}), self.model.spaces)
+            for name in names:
+                self.all_optimizers[name].start_afresh(fresh.weights[fresh.slices[name]])
+            counters.resets += 1
 
     def _step(self, gradient: Tensor, groups: tuple[str, ...]) -> bool:
         parts = {name: gradient[self.optimizers[name].slice] for name in groups}

@@ -34,11 +34,15 @@ class Round:
 class Dispatcher:
     """In `async` each learner has a round of its own. Otherwise there is one round, and the learners share its rows."""
 
-    def __init__(self, config: Config, updater: Updater, incarnation: int, metrics: Metrics) -> None:
+    def __init__(
+        self, config: Config, updater: Updater, incarnation: int, metrics: Metrics, idle: list[int] | None = None
+    ) -> None:
+        """The agents of a population share one list of `idle` learners."""
         self.reports = Reports(updater, metrics)
         self._updater, self._incarnation, self._metrics = updater, incarnation, metrics
         self._topology, self._batch_size = config.topology, config.algo.batch_size
-        self._idle: list[int] = []
+        self._idle = [] if idle is None else idle
+        self._shares_rows = config.shares_rows
         self._tickets: dict[int, Ticket] = {}  # by learner
         self._rounds: dict[int, Round] = {}  # by ticket number
         self._numbers = count()
@@ -69,14 +73,15 @@ class Dispatcher:
     def assign(self, until_updates: int) -> dict[int, Ticket]:
         """New tickets by learner, for as many updates as can start without passing `until_updates`."""
         assigned: dict[int, Ticket] = {}
-        alone = self._topology.mode == "async"
         while self._idle and self._updater.counters.updates + len(self._rounds) < until_updates:
             # More rounds at once than the staleness bound allows would only be dropped.
-            if len(self._tickets) > (self._topology.max_staleness if alone else 0):
+            if len(self._tickets) > (self._topology.max_staleness if self._topology.mode == "async" else 0):
                 break
             if (fresh := self._updater.limiter.start_update()) is None:
                 break
-            assigned |= self._open_round(self._idle[:1] if alone else sorted(self._idle)[: self._batch_size], fresh)
+            assigned |= self._open_round(
+                sorted(self._idle)[: self._batch_size] if self._shares_rows else self._idle[:1], fresh
+            )
         return assigned
 
     def receive(self, answer: Gradient, tensors: dict[str, Tensor]) -> None:

@@ -1,4 +1,4 @@
-"""`init_from`: a new run's first weights, from the checkpoints of other runs."""
+"""A new run's first weights, from other runs: their checkpoints, or a group that they have saved on its own."""
 
 from pathlib import Path
 
@@ -9,7 +9,8 @@ from headrace.config.identity import changes
 from headrace.config.schema import Config, Source
 from headrace.errors import ConfigError
 from headrace.model import Model
-from headrace.runs.checkpoints import Checkpoint, section
+from headrace.runs.checkpoints import Checkpoint, Counters, section
+from headrace.runs.disk import write_atomically
 from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
 from headrace.spaces import Columns
@@ -26,7 +27,27 @@ def inherit(config: Config, model: Model) -> Columns:
         except ConfigError as error:
             raise ConfigError(f"init_from: {source.run}: {error}") from None
         moments = section(checkpoint.arrays, "moments/")
+    if (group := config.algo.portable_group) and config.algo.portable_source:
+        path = Path(config.algo.portable_source).expanduser()
+        path = RunFolder(path).group_path(group) if path.is_dir() else path
+        try:
+            _load_group(model, group, Checkpoint.read(path))
+        except (OSError, ConfigError) as error:
+            cause = f"{path} cannot be read" if isinstance(error, OSError) else error
+            raise ConfigError(f"algo.{group}_from: {cause}") from None
     return moments
+
+
+def save_portable_group(config: Config, model: Model, folder: RunFolder) -> None:
+    """As a checkpoint that holds nothing else."""
+    if (name := config.algo.portable_group) and model.groups[name].loss:
+        prefix = f"model/{_prefix(model, name)}"
+        arrays = {key: values for key, values in model.state().items() if key.startswith(prefix)}
+        write_atomically(folder.group_path(name), Checkpoint(Counters(), arrays).to_bytes())
+
+
+def _prefix(model: Model, name: str) -> str:
+    return next(key for key, module in model.named_modules() if module is model.groups[name].network) + "."
 
 
 def _read(source: Source, config: Config, model: Model) -> Checkpoint:
@@ -44,7 +65,7 @@ def _read(source: Source, config: Config, model: Model) -> Checkpoint:
 def _load_group(model: Model, name: str, checkpoint: Checkpoint) -> None:
     names = {parameter: key for key, parameter in model.named_parameters()}
     saved, group = section(checkpoint.arrays, "model/"), model.groups[name]
-    prefix = next(key for key, module in model.named_modules() if module is group.network) + "."
+    prefix = _prefix(model, name)
     ours = {names[parameter]: tuple(parameter.shape) for parameter in group.network.parameters()}
     if {key: array.shape for key, array in saved.items() if key.startswith(prefix)} != ours:
         raise ConfigError(

@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +39,7 @@ class Journal:
         self._events = RecordWriter(events.open("ab", buffering=0))
         self._add_event(file_version="brain.Event:2")
         self.waiting: dict[int, Row] = {}
+        self.on_write: Callable[[int, Row], None] = lambda env_steps, row: None
 
     def add(self, env_steps: int, values: Row) -> None:
         if env_steps > self._written_steps:  # after a crash, the updates since the last save are made again
@@ -62,6 +63,7 @@ class Journal:
             self._written_steps = env_steps
             for name, value in row.items():
                 self._add_event(step=env_steps, summary=scalar(name, value))
+            self.on_write(env_steps, row)
 
     def close(self) -> None:
         self._events.close()

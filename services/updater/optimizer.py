@@ -1,13 +1,15 @@
 """Adam, clipping, the rate schedule and the target network, for one parameter group."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from headrace.algorithms.base import BETAS
 from headrace.config.algorithms import AlgoSettings
 from headrace.model import Model
 from headrace.spaces import Columns
 
-BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 
 
@@ -27,19 +29,32 @@ class GroupOptimizer:
             self._weights.new_zeros(0 if group.rule else len(self._weights)) for _ in range(2)
         )
         self._steps = self._weights.new_zeros(())
+        if group.moments:
+            self._mean, self._variance, self._steps = (parameter.data for parameter in group.moments.parameters())
+        self._warm_up = group.warm_up
+        self.take: Callable[[Tensor, float], None] = self.descend
+        """Where a clipped gradient goes. For a group that agents share, that is their pool."""
         self._state = {
             f"optimizer/{name}/{key}": tensor
             for key, tensor in {"mean": self._mean, "variance": self._variance, "steps": self._steps}.items()
         }
 
     def lr(self, progress: float) -> float:
-        return self._lr * (1 - progress * (1 - self._lr_floor))
+        share = self._warm_up(float(self._steps) * self.period) if self._warm_up else 1
+        return share * self._lr * (1 - progress * (1 - self._lr_floor))
+
+    @property
+    def steps(self) -> int:
+        return int(self._steps)
 
     def step(self, gradient: Tensor, norm: float, progress: float) -> None:
         if self._rule:
             return self._rule(gradient, self.lr(progress))
         if self._clip and norm > self._clip:
             gradient.mul_(self._clip / norm)
+        self.take(gradient, progress)
+
+    def descend(self, gradient: Tensor, progress: float) -> None:
         self._steps.add_(1)
         # What torch.optim.AdamW(fused=True) calls, without its bookkeeping, which costs more than the step.
         torch._fused_adamw_(
@@ -51,6 +66,16 @@ class GroupOptimizer:
     def follow(self, updates: int) -> None:
         if self._target is not None and updates % self._target_period == 0:
             self._target.lerp_(self._weights, self._tau)
+
+    def start_afresh(self, weights: Tensor) -> None:
+        for tensor in (self._weights, *([] if self._target is None else [self._target])):
+            tensor.copy_(weights)
+        for tensor in self._state.values():
+            tensor.zero_()
+
+    def copy_from(self, other: "GroupOptimizer") -> None:
+        self._weights.copy_(other._weights)
+        self.restore(other.state())
 
     def state(self) -> Columns:
         return {name: tensor.numpy(force=True).copy() for name, tensor in self._state.items()}

@@ -9,13 +9,14 @@ from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import Manifest, Row, RunFolder
 from headrace.runs.progress import milestones_reached
 from headrace.runs.shelf import Shelf
-from headrace.runs.status import final_summary
+from headrace.runs.status import final_summary, is_complete
 from headrace.runs.summary import Summary, info_among, is_within
 from headrace.runtime import Runtime
 from headrace.services.updater.core import Updater
 from headrace.services.updater.evaluations import Candidate, Evaluations
 from headrace.services.updater.experience import Experience
 from headrace.services.updater.gauges import Gauges
+from headrace.services.updater.inheritance import save_portable_group
 from headrace.services.updater.journal import Journal
 from headrace.services.updater.reports import Reports
 from headrace.store.records import Snapshot
@@ -38,24 +39,24 @@ class Recorder:
         self._updater, self._reports, self._experience = updater, reports, experience
         self._shelf, self._counters = shelf, updater.counters
         self.evaluations = Evaluations(runtime.board, shelf, runtime.metrics, config)
-        self._journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
+        self.journal = Journal(self._folder, updater.model.algorithm.reports, manifest.incarnation)
         for env_steps, row in manifest.unwritten_rows.items():
             if env_steps <= self._counters.recorded_steps:  # others will be made again
-                self._journal.add(env_steps, row)
-        spent = max(manifest.wall_seconds, float(self._journal.last_row.get("wall_seconds") or 0))
+                self.journal.add(env_steps, row)
+        spent = max(manifest.wall_seconds, float(self.journal.last_row.get("wall_seconds") or 0))
         self._clock_origin = runtime.started - spent
         self._saved_at, self._saved_counters = time.monotonic(), updater.counters.model_copy(deep=True)
         self._snapshots = 0
         self._final_deadline: float | None = None
         summary = final_summary(self._folder, config, self._counters)
-        self.finished = summary is not None and (summary.eval_return is not None or not config.evaluates)
+        self.finished = is_complete(summary, config)
         self._gauges = Gauges(runtime.metrics, config.algo.limit)
         self.latest: Row = {}
         """The last value of each column of progress.csv."""
         if summary:
             self._show(summary.scores())
         if not self.finished and config.evaluates and (outdated := self.evaluations.outdated):
-            manifest.scored_after = int(self._journal.last_row.get("env_steps", 0))
+            manifest.scored_after = int(self.journal.last_row.get("env_steps", 0))
             model = Model(config, updater.model.spaces)
             model.restore(outdated.arrays)
             self._offer(model, outdated, final=False)
@@ -71,9 +72,9 @@ class Recorder:
         config, model = self._config, self._updater.model
         before, self._counters.recorded_steps = self._counters.recorded_steps, env_steps
         row = {"updates": self._counters.updates, "wall_seconds": round(self._wall_seconds(), 3)}
-        self._note(
-            env_steps, row | self._experience.take_episode_means(self._counters, final) | self._reports.take_means()
-        )
+        row |= {"resets": self._counters.resets} if self._counters.resets else {}
+        row |= self._experience.take_episode_means(self._counters, final) | self._reports.take_means()
+        self._note(env_steps, row)
 
         def passed(period: int) -> bool:
             return env_steps // period > before // period
@@ -84,7 +85,7 @@ class Recorder:
             return taken
 
         if final or passed(config.log.histograms_every):
-            self._journal.add_histograms(env_steps, self._reports.histograms())
+            self.journal.add_histograms(env_steps, self._reports.histograms())
         if (every := config.log.snapshot_every) and passed(every):
             with self._metrics.phase("save"):
                 self._shelf.save_snapshot(env_steps // every * every, checkpoint())
@@ -113,21 +114,27 @@ class Recorder:
         if self._final_deadline and time.monotonic() > self._final_deadline:
             log.warning("the last evaluation took longer than eval.final_wait, so the summary has no eval_return")
             return self._finish({})
-        self._journal.write(held=self.evaluations.pending_steps | self._final_row)
+        self.journal.write(held=self.evaluations.pending_steps | self._final_row)
         if time.monotonic() - self._saved_at > self._config.log.checkpoint_seconds:
             self._save()
 
     def close(self) -> None:
         if not self.finished:
+            counters = self._counters
+            if (
+                not self._config.topology.samplers
+                and counters.recorded_steps < self._updater.trained_steps == counters.env_steps
+            ):
+                self.record(counters.env_steps)  # clients may never come back
             self._save()
-            self._journal.write(held=self._final_row)
-        self._journal.close()
+            self.journal.write(held=self._final_row)
+        self.journal.close()
 
     @property
     def _final_row(self) -> set[int]:
         """It waits for its score, also across a restart."""
         last = self._config.last_step(self._counters.env_steps, self._counters.recorded_episodes[0])
-        return {step for step in self._journal.waiting if step >= last}
+        return {step for step in self.journal.waiting if step >= last}
 
     def _offer(self, model: Model, checkpoint: Checkpoint, final: bool) -> None:
         self._snapshots += 1
@@ -136,7 +143,7 @@ class Recorder:
         self.evaluations.add(Candidate(snapshot, checkpoint))
 
     def _note(self, env_steps: int, values: dict[str, float]) -> None:
-        self._journal.add(env_steps, values)
+        self.journal.add(env_steps, values)
         self._show(values)
 
     def _show(self, values: dict[str, float]) -> None:
@@ -145,15 +152,16 @@ class Recorder:
 
     def _save(self) -> None:
         with self._metrics.phase("save"):
-            self._manifest.wall_seconds, self._manifest.unwritten_rows = self._wall_seconds(), self._journal.waiting
+            self._manifest.wall_seconds, self._manifest.unwritten_rows = self._wall_seconds(), self.journal.waiting
             self._folder.write_manifest(self._manifest)
             if self._counters != self._saved_counters:
                 self._shelf.save("latest", self._updater.checkpoint())
                 self._saved_counters = self._counters.model_copy(deep=True)
+                save_portable_group(self._config, self._updater.model, self._folder)
         self._saved_at = time.monotonic()
 
     def _finish(self, scores: Row) -> None:
-        self._journal.write()
+        self.journal.write()
         self._save()
         counters, limit = self._counters, self._config.algo.limit
         cost, tally = Costs(self._config).field, self._experience.shards.tally

@@ -1,210 +1,68 @@
-"""The updater service: reads how far the samplers are, makes the updates that are owed, and publishes."""
+"""The updater service: in turns, its agents look at how far they are, and learners make the updates that are owed."""
 
-import json
-import logging
-import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 
 from headrace.bottleneck import find_bottleneck
-from headrace.config.identity import identity
-from headrace.config.loading import check_spaces
-from headrace.envs.costs import Costs
-from headrace.envs.drivers import probe_spaces
-from headrace.model import Model, choose_device
-from headrace.runs.folder import RunFolder
-from headrace.runs.shelf import Shelf
-from headrace.runtime import Runtime, Stopped
-from headrace.services.updater.core import Updater
-from headrace.services.updater.dispatch import Dispatcher
-from headrace.services.updater.experience import Experience
-from headrace.services.updater.inheritance import inherit
+from headrace.model import Model
+from headrace.runtime import Runtime
+from headrace.services.updater.agent import Agent
 from headrace.services.updater.learners import Learners, LocalLearners
-from headrace.services.updater.recorder import Recorder
+from headrace.services.updater.population import Population
 from headrace.spaces import Spaces
 from headrace.store.board import Board
-from headrace.store.records import Control, PolicyWeights, RunInfo, Shards
 
-log = logging.getLogger(__name__)
-
-# Updates come in bursts, and the store is read and written only between them.
-BURST_UPDATES = 64
 BURST_SECONDS = 0.2
+"""Updates come in bursts, and the store is read and written only between them."""
 
 
 class UpdaterService:
     def __init__(
         self,
         runtime: Runtime,
-        local_learners: Callable[[Model], LocalLearners] = lambda _: {},
+        local_learners: Callable[[list[Model]], LocalLearners] = lambda _: {},
         spaces: Spaces | None = None,
     ) -> None:
-        """Without `spaces` it makes the env, to learn them."""
-        self._runtime = runtime
-        config, board, metrics = runtime.config, runtime.board, runtime.metrics
-        self._folder = folder = RunFolder(config.out)
-        runtime.on_close(folder.lock("updater").close)
-        device, spaces = choose_device(config.device), spaces or probe_spaces(config.env)
-        check_spaces(config, spaces)
-        model = Model(config, spaces, device)
-        folder.check(config)
-        runtime.claim(0)  # the lock does not stop an updater that has another folder
-        shelf = Shelf(folder)
-        if saved := shelf.resume():
-            log.info("resuming at step %d, update %d", saved.counters.env_steps, saved.counters.updates)
-        elif folder.exists():
-            log.info("the run has no checkpoint, so it learns from its first weights again, on the steps that it has")
-        inherited = inherit(config, model) if not saved else {}  # before `begin`, so that a mistake leaves no run
-        self._manifest = manifest = folder.begin(config, spaces)
-        self._updater = updater = Updater(config, model, manifest.schedule_steps, saved)
-        if config.init_from and not saved:
-            updater.inherit(inherited)
-            shelf.save("latest", updater.checkpoint())  # from here on, the other runs' weights are not needed
-        self._dispatcher = Dispatcher(config, updater, manifest.incarnation, metrics)
-        self._experience = Experience(board, config)
-        self._recorder = Recorder(runtime, manifest, shelf, updater, self._dispatcher.reports, self._experience)
-        runtime.on_close(self._close)
-        self._learners = Learners(runtime, model, self._dispatcher, local_learners(model))
-        # Short enough that samplers hear of progress before they have used up their slack.
-        ratio = config.replay.updates_per_step
-        self._burst = max(1, int(min(BURST_UPDATES, ratio * config.replay.slack / 4))) if ratio else BURST_UPDATES
-        self._control: Control | None = None
-        self._costs = Costs(config)
-
-        counters = updater.counters
-        self._last_step = config.last_step(counters.env_steps, counters.recorded_episodes[0])
-        self._released_steps = counters.env_steps if config.replay.train_every == 1 else counters.trained_steps
-        """Those that updates may be made for."""
-        metrics.gauge("env_steps", "Steps stored, over all shards").set_function(lambda: counters.env_steps)
-        metrics.gauge("updates", "Updates applied").set_function(lambda: counters.updates)
-        reapplied = metrics.gauge("reapplied_updates", "Gradients applied again, which `updates` leaves out")
-        reapplied.set_function(lambda: counters.reapplied_updates)
-        metrics.gauge("updates_owed", "For the steps that are stored").set_function(lambda: self._updates_owed)
-        metrics.gauge("update_ratio", "Updates per env step after warm-up, so far").set_function(
-            lambda: counters.updates / max(1, counters.env_steps - config.replay.warmup)
-        )
-        metrics.gauge("target_steps", "The env steps at which the run ends").set(config.steps or math.inf)
-        metrics.gauge("finished", "1 once the summary is written").set_function(lambda: self._recorder.finished)
-        impatient = Board(board.store)  # a scrape must not wait for a store that is down
-        metrics.text("bottleneck", "What holds the run back", "verdict", lambda: find_bottleneck(impatient, config))
-        board.forget_earlier_runs()
-        board.publish(
-            RunInfo(
-                id=manifest.id,
-                identity=json.dumps(identity(config)),
-                spaces=spaces,
-                schedule_steps=manifest.schedule_steps,
-                shards=config.topology.shards,
-                earlier_shards=manifest.shards,
-                inheriting_shards=0 if counters.env_steps else manifest.shards_at_creation,
-            )
+        """`spaces` are those of the first agent, if they are known."""
+        config, idle_learners = runtime.config, list[int]()
+        self._population = Population(runtime, spaces) if config.population else None
+        self._agents = [Agent(own, None if own.agent else spaces, idle_learners) for own in runtime.agents()]
+        if self._population:
+            self._population.gather(self._agents)
+        models = [agent.updater.model for agent in self._agents]
+        self._learners = Learners(runtime, models, [agent.dispatcher for agent in self._agents], local_learners(models))
+        impatient = Board(runtime.board.store)  # a scrape must not wait for a store that is down
+        runtime.metrics.text(
+            "bottleneck", "What holds the run back", "verdict", partial(find_bottleneck, impatient, config)
         )
         self._publish()
         runtime.update_presence(ready=True)
 
     def tick(self) -> str | None:
-        waiting_for = "evaluator" if self._recorder.finishing else self._advance()
-        self._recorder.tick()
+        waiting_for = {agent.look() for agent in self._agents}
+        self._update()
+        for agent in self._agents:
+            agent.recorder.tick()
         self._publish()
         self._learners.attend()
-        return "finish" if self._recorder.finished else waiting_for
+        return next(whom for whom in (None, "replay", "sampler", "evaluator", "finish") if whom in waiting_for)
 
-    @property
-    def _updates_owed(self) -> int:
-        return self._updater.limiter.updates_owed(self._updater.counters.updates, self._released_steps)
-
-    def _advance(self) -> str | None:
-        updater, counters = self._updater, self._updater.counters
-        flushed = counters.env_steps >= self._last_step and self._all_flushed()  # before the count, which is then final
-        if not self._count_experience():
-            return "replay"
-        self._costs.require(self._experience.shards.tally, counters.env_steps)
-        # Updates stop at each milestone, so that what is recorded there does not depend on timing.
-        milestone, steps = self._recorder.next_milestone, self._last_step
-        stop_at = milestone if milestone < steps and not updater.limiter.free_running else counters.env_steps
-        trained = min(updater.trained_steps, stop_at)
-        if milestone <= trained < steps:
-            self._recorder.record(trained)
-        elif flushed and trained == counters.env_steps and not self._updates_owed:
-            self._dispatcher.abandon_rounds()
-            self._recorder.begin_finishing()
-        elif counters.updates < (allowed := updater.limiter.updates_allowed(min(self._released_steps, stop_at))):
-            self._update(allowed)
-        else:
-            return "sampler"
-        return None
-
-    def _update(self, allowed: int) -> None:
-        counters, deadline = self._updater.counters, time.monotonic() + BURST_SECONDS
-        burst_end = min(allowed, counters.updates + self._burst)
-        while counters.updates < burst_end and time.monotonic() < deadline:
-            before = counters.updates
-            self._learners.work(allowed)
-            if counters.updates == before and not self._dispatcher.under_way:
-                break  # there is no learner, or a queue had less than it seemed
-
-    def _count_experience(self) -> bool:
-        experience, counters = self._experience, self._updater.counters
-        if not experience.refresh():
-            return False
-        shards = experience.shards
-        if shards.env_steps < counters.env_steps:
-            log.warning("replay has %d of %d steps; collecting the rest again", shards.env_steps, counters.env_steps)
-        if shards.env_steps != counters.env_steps:
-            self._updater.adopt(experience.moments())
-            self._updater.adapt(shards.tally)
-        if self._manifest.shards != len(shards):
-            self._manifest.shards = len(shards)
-            self._folder.write_manifest(self._manifest)
-        self._release(shards)
-        counters.env_steps, counters.replay_size = shards.env_steps, shards.size
-        return True
-
-    def _release(self, shards: Shards) -> None:
-        config, steps, tally = self._runtime.config, shards.env_steps, shards.tally
-        self._last_step = min(self._last_step, config.last_step(steps, tally.episodes))
-        every, before = 1 if steps >= self._last_step else config.replay.train_every, self._released_steps
-        self._released_steps = int(tally.length) if every == "episode" else steps // every * every
-        held = before == self._released_steps < steps
-        queued = sum(shard.queued for shard in shards)
-        self._updater.limiter.note(queued, self._dispatcher.under_way, tally.episodes, held)
-
-    def _all_flushed(self) -> bool:
-        board = self._runtime.board
-        senders = (*board.services("sampler").values(), *board.services("gateway").values())
-        return all(sender.flushed_for >= self._last_step for sender in senders if sender.ready)
+    def _update(self) -> None:
+        deadline = time.monotonic() + BURST_SECONDS
+        busy = {number: agent for number, agent in enumerate(self._agents) if agent.allowed}
+        counters = {number: agent.updater.counters for number, agent in busy.items()}
+        while busy and all(counters[number].updates < agent.burst_end for number, agent in busy.items()):
+            # The agent that is furthest behind gets the next learner, so all give a shared group equally much.
+            updates = sorted((counters[number].updates, number) for number in busy)
+            self._learners.work({number: busy[number].allowed for _, number in updates})
+            has_moved = any(counters[number].updates != before for before, number in updates)
+            if time.monotonic() > deadline or not (
+                has_moved or any(agent.dispatcher.under_way for agent in busy.values())
+            ):
+                break  # or there is no learner, or a queue had less than it seemed
 
     def _publish(self) -> None:
-        updater, recorder, board = self._updater, self._recorder, self._runtime.board
-        updates, env_steps, owed = updater.counters.updates, updater.counters.env_steps, self._updates_owed
-        policy = self._manifest.incarnation, updates, updater.steps_in_statistics
-        control = Control(
-            steps=self._last_step,
-            episodes=self._runtime.config.episodes,
-            env_steps=env_steps,
-            updates_owed=owed,
-            # With nothing to do, the updater must be waiting for steps, as for the rest of an episode.
-            sample_below=max(updater.limiter.sample_below(updates), 0 if owed else env_steps + 1),
-            updates=updates,
-            trained_steps=updater.trained_steps,
-            policy=policy,
-            snapshot=recorder.evaluations.on_offer,
-            latest=recorder.latest,
-            finishing=recorder.finishing,
-            finished=recorder.finished,
-        )
-        if control != self._control:
-            with self._runtime.metrics.phase("publish"):
-                if self._control is None or policy != self._control.policy:
-                    board.publish(PolicyWeights(version=policy, weights=updater.model.dump_acting_weights()))
-                board.publish(control)
-            self._control = control
-
-    def _close(self) -> None:
-        try:
-            with suppress(Stopped):  # the store is down
-                if not self._recorder.finishing:
-                    self._count_experience()
-        finally:
-            self._recorder.close()
+        controls = [agent.publish() for agent in self._agents]
+        if self._population:
+            self._population.publish(controls)

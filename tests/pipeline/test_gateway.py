@@ -167,6 +167,7 @@ def test_only_the_token_opens_it_and_what_is_past_a_limit_harms_nobody_else():
                 status_once(run, lambda status, start=start: (status.state, status.updates) == ("stopped", start + 10))
         with Client(url, "next", *SPACES, token=token):
             assert stored(run) == list(range(40))
+        assert [row["env_steps"] for row in progress(run)] == [20, 40]
 
 
 def test_the_javascript_example_learns_its_game(monkeypatch):

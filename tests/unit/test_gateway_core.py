@@ -35,11 +35,15 @@ def request(algo="sac", **fields):
 
 
 class Bench:
-    def __init__(self, algo="sac", queue=1000, folder="shard", **settings):
-        config = new_config(request(algo, settings={"hidden": [8], "gateway.queue": queue} | settings), Path("p"), True)
+    def __init__(self, algo="sac", queue=1000, fields=(), **settings):
+        settings = {"hidden": [8], "gateway.queue": queue} | settings
+        config = new_config(request(algo, settings=settings, **dict(fields)), Path("p"), True)
         self.lines, spaces = [], config.env.described_spaces
-        self.gateway, self.shard = Gateway(config, spaces, self.lines.append), Shard(config, spaces, Path(folder), 1000)
-        self.gateway.schedule_steps = 100
+        self.gateway, self.shard = (
+            Gateway(config, spaces, self.lines.append),
+            Shard(config, spaces, Path("shard"), 1000),
+        )
+        self.gateway.begin(100, {})
         self.gateway.control = Control.model_construct(
             steps=config.last_step(), episodes=config.episodes, updates=0, finishing=False
         )
@@ -55,11 +59,9 @@ class Bench:
         return self.gateway.answer(seat, "predict", {"state": [number]} | fields)["action"]
 
     def stored(self, n_step=1):
-        for parcel, steps, episodes in self.gateway.outbox.waiting():
+        for parcel, _, _ in self.gateway.undelivered():
             assert self.shard.add(parcel[0]) and not self.shard.add(parcel[0])
-            self.gateway.outbox.remove_oldest()
-            self.gateway.stored_steps += steps
-            self.gateway.stored_episodes += episodes
+            self.gateway.note_delivered()
         windows = self.shard.ring.windows(np.arange(self.shard.ring.size), n_step)
         order = np.argsort(windows["observation"].ravel())
         return {name: column[order].squeeze().tolist() for name, column in windows.items()}
@@ -112,6 +114,7 @@ def test_a_step_sent_again_is_stored_once_and_answered_alike_also_on_a_new_conne
     assert "taken the name" in bench.step(seat, 2, seq=2)["error"]
     assert "error" not in bench.step(newer, 0, seq=0)
     assert "seq: must rise" in bench.step(newer, 7, seq=0)["error"]
+    assert "seq: must rise" in bench.step(newer, 1, seq=1, terminated=True)["error"]
     bench.step(bench.join("another"), 5, seq=0)
     assert bench.stored()["observation"] == [0, 1, 5]
     assert {0, 1} <= set(bench.shard.receipts().arrays["seq"].tolist())
@@ -176,12 +179,19 @@ def test_an_on_policy_step_keeps_the_odds_of_its_answer_and_no_other_action_is_t
             column, odds, other = "log_behaviour", policy.log_probability(outputs, scaled), [action[0], action[1] * 0.9]
         model.weights.add_(torch.randn_like(model.weights))
     assert bench.step(seat, 0, action=other)["code"] == "unknown_action"
+    assert bench.step(seat, 7, action=action)["code"] == "unknown_action"
     assert "error" not in bench.step(seat, 0, action=action)
     assert bench.stored()[column] == pytest.approx(odds.squeeze().tolist(), abs=1e-4)
     assert len(bench.shard.queue) == 0
     bench.gateway.leave(seat)
     bench.stored()
     assert [part.tolist() for part in bench.shard.queue.take(5)] == [[0], [1]]
+
+
+def test_a3c_takes_its_own_action_back_whatever_the_bounds_have_rounded_away():
+    bench = Bench("a3c", fields={"action_space": {"type": "box", "low": [1, 20_000], "high": [1, 20_001]}})
+    seat = bench.join()
+    assert not any("error" in bench.step(seat, number, action=bench.predict(seat, number)) for number in range(20))
 
 
 @pytest.mark.parametrize("algo", ["sac-lagrangian", "fac", "rac", "sac-shaped"])

@@ -27,7 +27,7 @@ class ZeroLearner:
 @contextmanager
 def running(config, env_steps, local=True):
     with closing(Runtime(config, "updater", Pulse(600))) as runtime:
-        service = UpdaterService(runtime, lambda model: {0: ZeroLearner(model).compute} if local else {})
+        service = UpdaterService(runtime, lambda models: {0: [ZeroLearner(*models).compute]} if local else {})
         totals = {"tally": (), "moments": {}}
         runtime.board.publish(ShardState(env_steps=env_steps, size=env_steps, **totals))
         yield runtime, service

@@ -77,10 +77,10 @@ def test_damaged_bytes_give_a_message_or_a_refusal_and_nothing_else(position, in
         assert isinstance(CODEC.decode([header, *FRAMES[1:], *more]), Message)
 
 
-@pytest.mark.parametrize("other", [Codec("other", 0, 1000), Codec("run", 1, 1000)])
-def test_a_message_for_another_run_or_agent_is_refused(other):
+@pytest.mark.parametrize(("run", "agent"), [("other", 0), ("run", 1)])
+def test_a_message_for_another_run_or_agent_is_refused(run, agent):
     with pytest.raises(BadMessage, match="meant for"):
-        other.decode(FRAMES)
+        CODEC.decode(Codec(run, agent, 1000).encode(Message(Added(), agent=agent)))
 
 
 def test_both_ends_hold_the_size_limit():

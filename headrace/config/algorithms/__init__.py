@@ -6,6 +6,7 @@ from headrace.config.algorithms.base import AlgoSettings as AlgoSettings
 from headrace.config.algorithms.constrained import FacSettings, RacSettings, SacLagrangianSettings, SacShapedSettings
 from headrace.config.algorithms.exploration import EpsilonSettings as EpsilonSettings
 from headrace.config.algorithms.exploration import NoiseSettings as NoiseSettings
+from headrace.config.algorithms.metagenrl import MetaGenRlSettings
 from headrace.config.algorithms.mpg import MpgSettings
 from headrace.config.algorithms.sequential import A3cSettings, AcerSettings
 from headrace.config.algorithms.standard import DdpgSettings as DdpgSettings
@@ -30,6 +31,7 @@ ALGORITHMS: dict[str, type[AlgoSettings]] = {
     "acer": AcerSettings,
     "a3c": A3cSettings,
     "q-learning": QLearningSettings,
+    "metagenrl": MetaGenRlSettings,
 }
 
 

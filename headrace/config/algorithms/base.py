@@ -32,8 +32,14 @@ class AlgoSettings(Section):
     group_names: ClassVar[tuple[str, ...]]
     group_defaults: ClassVar[dict[str, GroupSettings]] = {}
     """For groups whose rate or clip does not follow the algorithm's."""
+    learns_from_sequences: ClassVar[bool] = False
+    """The rows of its batches are sequences of up to `n_step` steps."""
     learns_from_queue: ClassVar[bool] = False
-    """Its batches are sequences, each of which is used once while it is fresh."""
+    """Each of those is used once while it is fresh."""
+    needs_whole_batches: ClassVar[bool] = False
+    """A row's loss depends on the other rows, so neither learners nor threads can share them."""
+    portable_group: ClassVar[str | None] = None
+    """One that fits any spaces, and so is also saved as a file of its own."""
     takes_indices: ClassVar[bool] = False
     """It gets each class of an observation as one number, and not one-hot."""
     suits_a_gateway: ClassVar[bool] = True
@@ -86,6 +92,16 @@ class AlgoSettings(Section):
     def limit(self) -> float | None:
         """On the mean of an episode's total cost."""
         return getattr(self, "cost_limit", None)
+
+    @property
+    def portable_source(self) -> str | None:
+        """A run or a file that a new run takes its `portable_group` from."""
+        return None
+
+    @property
+    def shared_group(self) -> str | None:
+        """That the agents of a population train together."""
+        return None
 
     @classmethod
     def usual(cls, discrete: bool) -> dict[str, Any]:

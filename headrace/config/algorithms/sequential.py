@@ -24,7 +24,7 @@ SequenceLength = Annotated[PositiveCount, Field(le=LONGEST_SEQUENCE), BeforeVali
 
 
 class SequenceSettings(AlgoSettings):
-    learns_from_queue = True
+    learns_from_sequences = learns_from_queue = True
     group_names = ("policy", "critic")
 
     exploration: NoExplorationSettings = NoExplorationSettings()

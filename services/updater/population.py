@@ -1,0 +1,116 @@
+"""What a population has beyond its agents' own runs: the shared group, and one run that sums them up."""
+
+import time
+from collections import defaultdict
+from functools import partial
+from statistics import fmean
+
+from headrace.config.schema import Config
+from headrace.envs.drivers import probe_spaces
+from headrace.runs.folder import Row, RunFolder
+from headrace.runs.progress import milestones_reached, read_progress
+from headrace.runs.status import least_of
+from headrace.runs.summary import Summary, returns_among
+from headrace.runtime import Runtime
+from headrace.services.updater.agent import Agent
+from headrace.services.updater.inheritance import save_portable_group
+from headrace.services.updater.journal import Journal
+from headrace.services.updater.pool import Pool
+from headrace.spaces import Spaces
+from headrace.store.records import Control
+
+RETURNS = ("episode_return", "eval_return")
+
+
+def sum_up(config: Config, rows: dict[int, Row]) -> Row:
+    """From a row of each agent: the means, and the returns by env and by agent."""
+    ids = [member.env.id for member in config.population]
+    labels = [name + f" ({ids[: place + 1].count(name)})" * (ids.count(name) > 1) for place, name in enumerate(ids)]
+    envs = [label for label, member in zip(labels, config.population, strict=True) for _ in range(member.agents)]
+    values: dict[str, list[float]] = defaultdict(list)
+    for parts in (None, envs, [f"agent-{agent}" for agent in range(len(envs))]):
+        for agent, row in sorted(rows.items()):
+            for name in row if parts is None else (name for name in RETURNS if name in row):
+                values[name if parts is None else f"{name}/{parts[agent]}"].append(row[name])
+    return {name: fmean(each) for name, each in values.items()}
+
+
+class Population:
+    def __init__(self, runtime: Runtime, spaces: Spaces | None) -> None:
+        self._runtime, self._config = runtime, runtime.config
+        self._folder = RunFolder(self._config.out)
+        runtime.on_close(self._folder.lock("updater").close)
+        self._folder.check(self._config)
+        self._spaces = spaces or probe_spaces(self._config.env)
+        self._rows: dict[int, dict[int, Row]] = defaultdict(dict)  # by step and agent
+        self._latest: Row = {}
+        self._control: Control | None = None
+        self._saved_at = time.monotonic()
+
+    def gather(self, agents: list[Agent]) -> None:
+        config, self._agents = self._config, agents
+        manifest = self._folder.begin(config, self._spaces)
+        self._journal = Journal(self._folder, agents[0].updater.model.algorithm.reports, manifest.incarnation)
+        self._written = [int(agent.recorder.journal.last_row.get("env_steps", 0)) for agent in agents]
+        for number, (agent, own) in enumerate(zip(agents, config.agents(), strict=True)):
+            for cells in read_progress(RunFolder(own.out))[1]:  # the others may not have come as far before a stop
+                if (env_steps := int(cells.pop("env_steps"))) > int(self._journal.last_row.get("env_steps", 0)):
+                    self._add(number, env_steps, {name: float(cell) for name, cell in cells.items() if cell})
+            agent.recorder.journal.on_write = partial(self._add, number)
+        if name := config.algo.shared_group:
+            Pool([agent.updater.all_optimizers[name] for agent in agents])
+        self._runtime.on_close(self._close)
+
+    def publish(self, controls: list[Control]) -> None:
+        self._write_rows()
+        finished = all(control.finished for control in controls)
+        if finished and not (self._control and self._control.finished):
+            self._finish()
+        if time.monotonic() - self._saved_at > self._config.log.checkpoint_seconds:
+            self._save()
+        counts = ("env_steps", "updates", "trained_steps", "finishing")
+        least = {name: min(getattr(control, name) for control in controls) for name in counts}
+        control = controls[0].model_copy(update=least | {"finished": finished, "latest": dict(self._latest)})
+        if control != self._control:
+            self._runtime.board.publish(control)
+            self._control = control
+
+    def _add(self, agent: int, env_steps: int, row: Row) -> None:
+        """Agents end at somewhat different steps, but in one row."""
+        self._rows[min(env_steps, self._config.last_step())][agent] = row
+        self._written[agent] = max(self._written[agent], env_steps)
+
+    def _write_rows(self) -> None:
+        for env_steps in sorted(step for step in self._rows if step <= min(self._written)):
+            self._journal.add(env_steps, row := sum_up(self._config, self._rows.pop(env_steps)))
+            self._latest |= row
+        self._journal.write()
+
+    def _save(self) -> None:
+        if self._config.algo.shared_group:
+            save_portable_group(self._config, self._agents[0].updater.model, self._folder)
+        self._saved_at = time.monotonic()
+
+    def _finish(self) -> None:
+        summaries = [summary for own in self._config.agents() if (summary := RunFolder(own.out).summary())]
+        scores = sum_up(self._config, {agent: summary.scores() for agent, summary in enumerate(summaries)})
+        least = least_of([agent.updater.counters for agent in self._agents])
+        is_scored = all(summary.eval_return is not None for summary in summaries)
+        self._save()
+        self._folder.write_summary(
+            Summary(
+                env_steps=least.env_steps,
+                updates=least.updates,
+                reapplied_updates=0,
+                wall_seconds=max(summary.wall_seconds for summary in summaries),
+                eval_return=scores["eval_return"] if is_scored else None,
+                returns=returns_among(scores),
+                best=None,
+                milestones=milestones_reached(self._folder, self._config.eval.milestones),
+            )
+        )
+        self._latest |= scores
+
+    def _close(self) -> None:
+        self._save()
+        self._journal.close()
