@@ -40,8 +40,7 @@ class Population:
         self._runtime, self._config = runtime, runtime.config
         self._folder = RunFolder(self._config.out)
         runtime.on_close(self._folder.lock("updater").close)
-        self._folder.check(self._config)
-        self._spaces = spaces or probe_spaces(self._config.env)
+        self._incarnation = self._folder.begin(self._config, spaces or probe_spaces(self._config.env)).incarnation
         self._rows: dict[int, dict[int, Row]] = defaultdict(dict)  # by step and agent
         self._latest: Row = {}
         self._control: Control | None = None
@@ -49,8 +48,7 @@ class Population:
 
     def gather(self, agents: list[Agent]) -> None:
         config, self._agents = self._config, agents
-        manifest = self._folder.begin(config, self._spaces)
-        self._journal = Journal(self._folder, agents[0].updater.model.algorithm.reports, manifest.incarnation)
+        self._journal = Journal(self._folder, agents[0].updater.model.algorithm.reports, self._incarnation)
         self._written = [int(agent.recorder.journal.last_row.get("env_steps", 0)) for agent in agents]
         for number, (agent, own) in enumerate(zip(agents, config.agents(), strict=True)):
             for cells in read_progress(RunFolder(own.out))[1]:  # the others may not have come as far before a stop
