@@ -1,4 +1,4 @@
-"""Batches of sequences, fresh from the shards' queues or replayed. None is fetched ahead: it would only grow stale."""
+"""Batches of sequences, fresh from the shards' queues or replayed."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,8 @@ from headrace.algorithms.base import Batch
 from headrace.config.schema import Config
 from headrace.model import Model
 from headrace.services.learner.batches import as_tensors
-from headrace.spaces import Array, Columns
+from headrace.services.learner.prefetch import BLOCK_BYTES, UNIFORM_BATCHES
+from headrace.spaces import Array, Columns, row_bytes
 from headrace.wire.links import Link
 from headrace.wire.messages import BadMessage, Message, Sampled, SampleSequences, Ticket, sequence_layout
 
@@ -21,6 +22,12 @@ class Sequences:
         self._config, self._model, self._shards, self._random = config, model, shards, random
         self._layout = config.layout(model.spaces)
         self._sizes = np.ones(len(shards))
+        algo = config.algo
+        batch_bytes = algo.batch_size * row_bytes(sequence_layout(self._layout, algo.n_step))
+        fitting = min(UNIFORM_BATCHES, min(BLOCK_BYTES, config.network.max_message_bytes) // batch_bytes)
+        # What an on-policy algorithm fetched ahead would only grow stale.
+        self._batches_per_request = 1 if algo.learns_from_queue else config.learner.prefetch or max(1, fitting)
+        self._stock: list[Batch] = []
 
     def take(self, ticket: Ticket) -> tuple[Batch | None, int]:
         """With its number of steps. If the queues hold too few, the missing sequences have the weight 0."""
@@ -37,22 +44,30 @@ class Sequences:
         return self._windows
 
     def _take(self, ticket: Ticket) -> Batch | None:
-        parts = self._fresh(ticket.rows) if ticket.fresh else self._replayed(ticket.rows)
+        if not self._stock and (block := self._fetch(self._batches_per_request * ticket.rows, ticket.fresh)):
+            pieces = zip(*(column.split(ticket.rows) for column in block.values()), strict=True)
+            self._stock = [dict(zip(block, piece, strict=True)) for piece in pieces]
+        return self._stock.pop() if self._stock else None
+
+    def _fetch(self, rows: int, fresh: bool) -> Batch | None:
+        parts = self._fresh(rows) if fresh else self._replayed(rows)
         if not (parts := [part for part in parts if len(part["length"])]):
             return None
         longest, algo = max(part["reward"].shape[1] for part in parts), self._config.algo
         fitting = max(ONE_SIZE, 1 << (longest - 1).bit_length()) if algo.learns_from_queue else algo.n_step
         steps = max(longest, min(algo.n_step, fitting))
         raw = {name: np.concatenate([self._padded(name, part, steps) for part in parts]) for name in parts[0]}
-        if (count := len(raw["length"])) < ticket.rows:
-            raw = {name: column[np.arange(ticket.rows) % count] for name, column in raw.items()}
-        weight = (np.arange(ticket.rows) < count).astype(np.float32)
-        more = {"weight": weight} | ({"fresh": weight} if ticket.fresh else {})
+        count = len(raw["length"])
+        if count < rows or (len(parts) > 1 and self._batches_per_request > 1):  # each batch draws on all shards
+            order = np.resize(self._random.permutation(count), rows)
+            raw = {name: column[order] for name, column in raw.items()}
+        weight = (np.arange(rows) < (count if self._batches_per_request == 1 else rows)).astype(np.float32)
+        more = {"weight": weight} | ({"fresh": weight} if fresh else {})
         for name in self._model.algorithm.noise_columns:
-            more[name] = self._random.standard_normal((ticket.rows, steps, self._model.spaces.action.width), np.float32)
+            more[name] = self._random.standard_normal((rows, steps, self._model.spaces.action.width), np.float32)
         flat = raw | {"observation": raw["observation"].reshape(-1, *raw["observation"].shape[2:])}
         windows = as_tensors(self._config, self._model, flat, more)
-        return windows | {"observation": windows["observation"].unflatten(0, (ticket.rows, steps))}
+        return windows | {"observation": windows["observation"].unflatten(0, (rows, steps))}
 
     def _fresh(self, rows: int) -> list[Columns]:
         """From the shards in turn, so that none's queue is left to grow old."""

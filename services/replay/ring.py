@@ -92,10 +92,11 @@ class Ring:
         while (goes_on := ((link := self._link[steps[-1] % self.capacity]) > 0) & (length < most_steps)).any():
             steps.append(steps[-1] + link * goes_on)
             length += goes_on
-        flat = self.windows(np.stack(steps, axis=1).ravel(), 1)
-        columns = {name: column.reshape(len(rows), len(steps), *column.shape[1:]) for name, column in flat.items()}
-        ending = {name: columns[name][:, -1] for name in ("terminated", "next_observation")}
-        return columns | ending | {"reward": columns["reward"][:, :, 0], "length": length}
+        every = np.stack(steps, axis=1)
+        columns = {name: column.take(every % self.capacity, axis=0) for name, column in self._columns.items()}
+        last = self.windows(steps[-1], 1)
+        ending = {"terminated": last["terminated"], "next_observation": last["next_observation"], "length": length}
+        return columns | ending | {"observation": self._observations(every, columns["observation"])}
 
     def column(self, name: str, rows: Array) -> Array:
         return self._columns[name][rows % self.capacity]
@@ -103,6 +104,10 @@ class Ring:
     def is_whole(self, rows: Array) -> Array:
         """Whether all that each row needs is still here."""
         return rows >= self.ledger.oldest
+
+    def _observations(self, rows: Array, stored: Array) -> Array:
+        """Of rows in any shape, given what is stored for them."""
+        return stored
 
     def _walk(self, rows: Array, n_step: int) -> tuple[Columns, Array]:
         """The windows, and the last row of each."""

@@ -44,6 +44,10 @@ class StackedRing(Ring):
         flat = len(rows), frames.shape[1] * self._frames
         return window | {"observation": stack.reshape(flat), "next_observation": following.reshape(flat)}
 
+    def _observations(self, rows: Array, stored: Array) -> Array:
+        stacks = self._columns["observation"][self._history(rows.ravel())[0]]
+        return stacks.reshape(*rows.shape, stored.shape[-1] * self._frames)
+
     def _history(self, rows: Array) -> tuple[Array, Array]:
         """The slots of each row's frames, oldest first, and whether all of them are still here."""
         slots, whole = [rows % self.capacity], np.ones(len(rows), dtype=bool)
