@@ -30,7 +30,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.1
 
 
 class Runtime:
-    agent = 0
+    agent, agent_count = 0, 1
 
     def __init__(self, config: Config, role: Role, pulse: Pulse) -> None:
         check_closed(config.network)
@@ -162,7 +162,7 @@ class AgentRuntime(Runtime):
 
     def __init__(self, whole: Runtime, agent: int, config: Config, flushed: list[int]) -> None:
         self._whole, self._flushed = whole, flushed
-        self.agent, self.config = agent, config
+        self.agent, self.agent_count, self.config = agent, len(flushed), config
         self.board, self.metrics = whole.board.of_agent(agent), whole.metrics.of_agent(agent, config.env_name)
 
     def __getattr__(self, name: str) -> Any:
@@ -174,7 +174,7 @@ class AgentRuntime(Runtime):
 
     def update_presence(self, **fields: Any) -> None:
         """Agents start in order, so the last speaks for all."""
-        if self.agent == len(self._flushed) - 1:
+        if self.agent == self.agent_count - 1:
             self._whole.update_presence(**fields)
 
     def note_flushed(self, steps: int) -> None:

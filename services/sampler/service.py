@@ -36,7 +36,9 @@ class SamplerService:
             config.sampler.chunk, config.sampler.weights_every, config.shard_capacity(0) - envs.count + 1
         )
         # In `single` nothing depends on the clock, and nothing carries over an episode's end, where a run may stop.
+        # But agents of a population must keep level, whatever their episodes' lengths.
         self._repeatable = config.topology.mode == "single"
+        self._stops_at_ends = self._repeatable and runtime.agent_count == 1
         self._sender = Sender()
         self._version: PolicyVersion | None = None
         self._steps_on_version = 0
@@ -66,7 +68,7 @@ class SamplerService:
 
     def _take_weights(self, control: Control) -> None:
         due = self._version is None or self._steps_on_version >= self._runtime.config.sampler.weights_every
-        due |= self._repeatable and self._envs.between_episodes
+        due |= self._stops_at_ends and self._envs.between_episodes
         if due and control.policy != self._version:
             with self._runtime.metrics.phase("weights"):
                 policy = self._runtime.wait_for("updater", lambda: self._runtime.board.read(PolicyWeights))
@@ -81,7 +83,8 @@ class SamplerService:
         while chunks.rows < rows:
             self._sampler.step(env_steps + chunks.rows)
             pulse.beat()
-            if pulse.stopping or (self._envs.between_episodes if self._repeatable else time.monotonic() > deadline):
+            is_late = not self._repeatable and time.monotonic() > deadline
+            if pulse.stopping or is_late or (self._stops_at_ends and self._envs.between_episodes):
                 break
         self._steps_on_version += chunks.rows
         self._exploration.set(self._sampler.actor.exploration.level(env_steps))
