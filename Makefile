@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: train test lint docs dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning \
-	bench-limits bench-model bench-parts bench-gateway
+	bench-limits bench-model bench-parts bench-gateway bench-meta
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -45,7 +45,7 @@ bench-returns: .venv/has-bench
 bench-learning: .venv/has-bench
 	$(BIN)/python -m benchmarks.learning $(ARGS)
 
-bench-limits bench-model bench-parts bench-gateway: bench-%: .venv/has-all
+bench-limits bench-model bench-parts bench-gateway bench-meta: bench-%: .venv/has-all
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 .venv/has-headrace: pyproject.toml constraints.txt

@@ -44,10 +44,11 @@ def build() -> dashboard.Dashboard:
     alive = f"count by (role) ({of_run('service_info')}) or 0 * max by (role) ({of_run('services_needed')})"
     silence = 'label_replace(absent(%s), "verdict", "no updater is running", "", "")'
     bottleneck = f"max by (verdict) ({of_run('bottleneck')}) or {silence % of_run('bottleneck')}"
-    progress = f"max({of_run('env_steps')}) / max({of_run('target_steps')})"
+    progress = f"min({of_run('env_steps')}) / max({of_run('target_steps')})"
     losses = of_run("training", 'name=~".*loss"')
-    others = of_run("training", 'name!~".*loss|multiplier"')
+    others = of_run("training", 'name!~".*loss|multiplier|meta_gain|inner_step"')
     multiplier = of_run("training", 'name="multiplier"')
+    greedy, meta = of_run("return", 'kind="eval"', 'agent!=""'), of_run("training", 'name=~"meta_.*|inner_step"')
     rows: dict[str, list[stat.Panel | timeseries.Panel]] = {
         "Now": [
             figure("Bottleneck", bottleneck, "{{verdict}}", 13, text.NAME),
@@ -57,11 +58,11 @@ def build() -> dashboard.Dashboard:
         "Is it learning?": [
             curves(
                 "Return",
-                {"{{kind}}": f"max by (kind) ({of_run('return')})"},
+                {"{{kind}}": f"avg by (kind) ({of_run('return')})"},
                 about="episode: while training, with exploration. eval: greedy.",
             ),
-            curves("Losses", {"{{name}}": f"max by (name) ({losses})"}),
-            curves("Values and entropy", {"{{name}}": f"max by (name) ({others})"}),
+            curves("Losses", {"{{name}}": f"avg by (name) ({losses})"}),
+            curves("Values and entropy", {"{{name}}": f"avg by (name) ({others})"}),
         ],
         "Is it safe? (empty if the env has no cost)": [
             curves(
@@ -73,6 +74,11 @@ def build() -> dashboard.Dashboard:
             curves("Episodes over the limit", {"greedy": f"max({of_run('over_limit')})"}, "percentunit"),
             curves("Cost paid in training", {"total": f"max({of_run('cost_paid')})"}),
             curves("Means of info", {"{{key}}": f"max by (key) ({of_run('eval_info')})"}, about="Those in eval.info."),
+        ],
+        "A population (empty in other runs)": [
+            curves("Return by env", {"{{env}}": f"avg by (env) ({greedy})"}),
+            curves("Return by agent", {"{{agent}} on {{env}}": f"max by (agent, env) ({greedy})"}),
+            curves("Meta loss and gain", {"{{name}} on {{env}}": f"avg by (name, env) ({meta})"}),
         ],
         "How fast?": [
             curves(

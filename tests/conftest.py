@@ -1,11 +1,16 @@
+import json
 import os
+import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
+from urllib.parse import quote
 
 import pytest
 import torch
+import yaml
 from hypothesis import settings
-from support import RedisServer
+from support import ROOT, RedisServer, free_port, get, require
 
 settings.register_profile("steady", deadline=None, derandomize=True, database=None)
 settings.load_profile("steady")
@@ -36,3 +41,32 @@ def redis_server(in_empty_folder, monkeypatch):
 @pytest.fixture
 def redis_url(redis_server):
     return redis_server.url
+
+
+@pytest.fixture
+def watch(tmp_path):
+    """Starts a real Prometheus on some metrics URLs, and returns a function that queries it."""
+    with ExitStack() as cleanup:
+
+        def start(urls):
+            targets = [{"targets": [url.split("/")[2] for url in urls]}]
+            settings = {
+                "global": {"scrape_interval": "500ms"},
+                "scrape_configs": [{"job_name": "test", "static_configs": targets}],
+            }
+            settings["rule_files"] = [str(ROOT / "monitoring/prometheus/alerts.yml")]
+            (tmp_path / "prometheus.yml").write_text(yaml.dump(settings))
+            address = f"127.0.0.1:{free_port()}"
+            flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series", f"--web.listen-address={address}"]
+            server = cleanup.enter_context(subprocess.Popen([require("prometheus"), *flags], stderr=subprocess.DEVNULL))
+            cleanup.callback(server.kill)
+
+            def query(expression):
+                with suppress(OSError):  # it is starting
+                    return json.loads(get(f"http://{address}/api/v1/query?query={quote(expression)}"))["data"]["result"]
+                return []
+
+            return query
+
+        require("prometheus")
+        yield start

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import shutil
 import socket
@@ -133,8 +134,14 @@ def _random_sequences(model, rows, random, steps=5):
     shapes |= {"reward": (steps,), "log_behaviour": (steps,), "behaviour": (steps, action.width)}
     batch = {name: torch.rand(rows, *shape, generator=random) for name, shape in shapes.items()}
     actions = torch.randn(rows, steps, action.width, generator=random)
-    batch |= {"length": torch.arange(rows) % steps + 1, "terminated": torch.arange(rows) % 2 == 0}
-    return model.algorithm.prepare(batch | {"action": actions.argmax(-1) if action.discrete else actions.clamp(-1, 1)})
+    batch |= {
+        "length": torch.arange(rows) % steps + 1,
+        "terminated": torch.arange(rows) % 2 == 0,
+        "next_noise": actions,
+    }
+    batch = model.algorithm.prepare(batch | {"action": actions.argmax(-1) if action.discrete else actions.clamp(-1, 1)})
+    further = range(model.algorithm.further_batches(tuple(model.groups)))
+    return batch | {f"{number}/{name}": column for number in further for name, column in batch.items()}
 
 
 def chunk(observations, rewards=None, ended=(), terminated=(), env=0, next_observations=None):
@@ -198,6 +205,23 @@ def get(url):
 
 def scrape(url):
     return [sample for family in text_string_to_metric_families(get(url)) for sample in family.samples]
+
+
+def check_panels(query, run, of_a_population):
+    """Waits until each of the dashboard's panels has numbers, and returns the last query of each, by its title."""
+    shown, row = {}, ""
+    for panel in json.loads((ROOT / "monitoring/grafana/headrace.json").read_text())["panels"]:
+        row = panel["title"] if panel["type"] == "row" else row
+        for target in panel.get("targets", []) if row.startswith("A population") == of_a_population else []:
+            expression = shown[panel["title"]] = target["expr"].replace("$run", run).replace("$__rate_interval", "5s")
+
+            def has_numbers(expression=expression):
+                return [series for series in query(expression) if math.isfinite(float(series["value"][1]))]
+
+            labels = wait_until(has_numbers, seconds=60)[0]["metric"].keys() - {"run"}
+            assert all(f"{{{{{label}}}}}" in target["legendFormat"] for label in labels)
+    assert shown
+    return shown
 
 
 def dropped(metrics, reason):

@@ -2,28 +2,21 @@
 
 import io
 import json
-import math
 import os
-import subprocess
 import tarfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 import msgpack
 import numpy as np
-import pytest
-import yaml
 import zmq
 from costly_envs import Tolls
 from support import (
-    ROOT,
+    check_panels,
     chunk,
     cli,
     cli_in_background,
     free_port,
-    get,
-    require,
     save_config,
     scrape,
     small_config,
@@ -147,35 +140,6 @@ def bad_messages(codec):
     return {role: [*either, *map(codec.encode, messages)] for role, messages in own.items()}
 
 
-@pytest.fixture
-def watch(tmp_path):
-    """Starts a real Prometheus on some metrics URLs, and returns a function that queries it."""
-    with ExitStack() as cleanup:
-
-        def start(urls):
-            targets = [{"targets": [url.split("/")[2] for url in urls]}]
-            settings = {
-                "global": {"scrape_interval": "500ms"},
-                "scrape_configs": [{"job_name": "test", "static_configs": targets}],
-            }
-            settings["rule_files"] = [str(ROOT / "monitoring/prometheus/alerts.yml")]
-            (tmp_path / "prometheus.yml").write_text(yaml.dump(settings))
-            address = f"127.0.0.1:{free_port()}"
-            flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series", f"--web.listen-address={address}"]
-            server = cleanup.enter_context(subprocess.Popen([require("prometheus"), *flags], stderr=subprocess.DEVNULL))
-            cleanup.callback(server.kill)
-
-            def query(expression):
-                with suppress(OSError):  # it is starting
-                    return json.loads(get(f"http://{address}/api/v1/query?query={quote(expression)}"))["data"]["result"]
-                return []
-
-            return query
-
-        require("prometheus")
-        yield start
-
-
 def test_every_panel_has_data_and_bad_messages_are_counted_on_it(monkeypatch, redis_url, watch):
     env = {"id": "costly_envs:Tolls", "kwargs": {"seconds": 0.01}}
     settings = {"log": {"every": 50}, "eval": {"every": 100, "info": "lap"}, "network": {"max_message_bytes": 200_000}}
@@ -203,21 +167,8 @@ def test_every_panel_has_data_and_bad_messages_are_counted_on_it(monkeypatch, re
         deployment.status(lambda status: status.updates > before)
         assert all(service.poll() is None for service in services)
 
-        dashboard = json.loads((ROOT / "monitoring/grafana/headrace.json").read_text())
         assert {series["metric"]["run"] for series in query("headrace_service_info")} == {"trial"}
-        shown = {}
-        for panel in dashboard["panels"]:
-            for target in panel.get("targets", []):
-                expression = target["expr"].replace("$run", "trial").replace("$__rate_interval", "5s")
-
-                def has_numbers(expression=expression):
-                    return [series for series in query(expression) if math.isfinite(float(series["value"][1]))]
-
-                series = wait_until(has_numbers, seconds=60)
-                assert all(
-                    f"{{{{{label}}}}}" in target["legendFormat"] for label in series[0]["metric"].keys() - {"run"}
-                )
-                shown[panel["title"]] = expression
+        shown = check_panels(query, "trial", of_a_population=False)
         verdict = deployment.status(lambda status: "add samplers" in status.bottleneck).bottleneck
         wait_until(lambda: [series["metric"] for series in query(shown["Bottleneck"])] == [{"verdict": verdict}])
 

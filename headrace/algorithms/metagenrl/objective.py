@@ -10,6 +10,7 @@ from headrace.recurrence import Lstm
 
 WIDTH, VALUE_FEATURES = 32, 8
 KAPPA = 1e-3
+DIFFERENCE_GAIN = 10
 EPSILON = 1e-8
 
 
@@ -44,6 +45,10 @@ class Objective(nn.Module):
         super().__init__()
         self.actions = MixedLayers([2, WIDTH, WIDTH, WIDTH], layer_norm=True)
         self.values = nn.Sequential(MixedLayers([4, WIDTH, WIDTH], layer_norm=False), nn.Linear(WIDTH, VALUE_FEATURES))
+        # One action changes the value by a hundredth of its spread, so the first layer starts out alert to V' − V.
+        weights = self.values.get_parameter("0.layers.0.weight").data
+        weights[:, 2] *= DIFFERENCE_GAIN
+        weights[:, 3] -= weights[:, 2]
         self.lstm = Lstm(WIDTH + VALUE_FEATURES, WIDTH)
         self.head = nn.Sequential(MixedLayers([WIDTH, WIDTH, WIDTH], layer_norm=True), nn.Linear(WIDTH, 1))
 
