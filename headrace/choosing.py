@@ -1,7 +1,7 @@
 """From stored observations to a policy's choice, with the memory that a recurrent one carries between steps."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -31,6 +31,10 @@ class Chooser:
         choice = self._run(self._values(observations), before)
         self._memory = choice["memory"]
         return choice | {"memory": before}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A transcript holds this model's weights, so a copy makes its own."""
+        return vars(self) | {"_by_rows": {}}
 
     def forget(self, envs: Array | bool = True) -> None:
         """For all envs, or those of a mask."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from headrace.algorithms.base import Algorithm
 from headrace.choosing import Chooser
@@ -64,7 +64,7 @@ class Model(nn.Module):
         self.target_slices = {name: self._place(group.target) for name, group in self.groups.items() if group.target}
         self.acting_weights = self.weights[: self.slices[acting].stop]
         self.is_all_ours = config.algo.name in ALGORITHMS and not config.algo.encoder  # a user's code may keep state
-        self._greedy = Chooser(self, lambda observation: {"action": self.algorithm.greedy(observation)})
+        self._greedy = Chooser(self, self._choose_greedily)
 
     def _place(self, module: nn.Module) -> slice:
         start = self._placed
@@ -101,3 +101,6 @@ class Model(nn.Module):
     def behaviour(self, random: np.random.Generator) -> Chooser:
         """It gives the `action` while training, and what else the algorithm stores of its choice."""
         return Chooser(self, lambda observation: self.algorithm.behave(observation, random), random)
+
+    def _choose_greedily(self, observation: Tensor) -> dict[str, Tensor]:
+        return {"action": self.algorithm.greedy(observation)}

@@ -30,8 +30,7 @@ def load_service_config(path: Path | None, overrides: Overrides = ()) -> Config:
         overrides = [("out", None), ("topology.learners", 1), *overrides]
     variables = [(key, value) for variable, key in VARIABLES.items() if (value := os.environ.get(variable))]
     config = load_config(path, [*variables, *overrides], probe=None, default_name=default_name)
-    if config.topology.mode != "single":
-        return config
-    return config.model_copy(
-        update={"topology": config.topology.model_copy(update={"mode": "sync"})}
-    )  # the same update
+    topology: dict[str, object] = {"mode": "sync"} if config.topology.mode == "single" else {}  # the same update
+    if default_name and config.population:  # their number is not known, so each sampler serves all agents
+        topology["samplers"] = 1
+    return config.model_copy(update={"topology": config.topology.model_copy(update=topology)})

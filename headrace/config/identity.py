@@ -19,6 +19,7 @@ IDENTITY = (
     "algo.dueling",
     "algo.memory",
     "algo.inner_optimizer",
+    "algo.objective",
     "algo.objective_from",
     "algo.private_objectives",
     "population",

@@ -354,9 +354,9 @@ class Config(Section):
 
     @property
     def services_needed(self) -> dict[Role, int]:
-        samples = min(1, self.topology.samplers)
-        roles: dict[Role, int] = {"sampler": samples, "replay": self.topology.shards, "learner": 1, "updater": 1}
-        return roles | {"evaluator": int(self.evaluates), "gateway": 1 - samples}
+        samplers = min(len(self.agent_envs), self.topology.samplers)  # a population's agents are dealt out among them
+        roles: dict[Role, int] = {"sampler": samplers, "replay": self.topology.shards, "learner": 1, "updater": 1}
+        return roles | {"evaluator": int(self.evaluates), "gateway": int(not samplers)}
 
     @property
     def agent_envs(self) -> list[EnvSettings]:

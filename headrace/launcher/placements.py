@@ -55,10 +55,12 @@ class Process:
             case "sampler":
                 from headrace.services.sampler.service import SamplerService
 
-                shards = self._shard_links(runtime)
-                return in_turn(
-                    [SamplerService(own, index, for_agent(shards, own.agent)).tick for own in runtime.agents()]
+                runtime.claim(index)
+                shards, agents = (
+                    self._shard_links(runtime),
+                    runtime.agents(runtime.index, self._config.services_needed["sampler"]),
                 )
+                return in_turn([SamplerService(own, index, for_agent(shards, own.agent)).tick for own in agents])
             case "gateway":
                 from headrace.services.gateway.service import GatewayService
 

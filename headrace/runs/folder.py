@@ -61,7 +61,13 @@ class RunFolder:
         self._live = path / ".live"
         self.store_path = self._live / "store.sqlite"
         self.token_path = self._live / "token"
-        self._files = self.config_path, self.summary_path, self.progress_path, self.manifest_path
+        self._files = (
+            self.config_path,
+            self.summary_path,
+            self.progress_path,
+            self.manifest_path,
+            self.group_path("objective"),
+        )
         self._folders = self.tensorboard_path, self._checkpoints, self._replay, path / POPULATION
 
     @classmethod

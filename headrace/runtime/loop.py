@@ -54,6 +54,8 @@ class Runtime:
 
     def claim(self, index: int | None) -> None:
         """Announces the service under an index that no live one of its role has: `index`, or the lowest free."""
+        if self._heartbeat:  # for an earlier agent
+            return
         presence = Presence(
             role=self.role,
             instance=secrets.randbits(62),
@@ -80,12 +82,13 @@ class Runtime:
             self._flushed_for = steps
             self.update_presence(flushed_for=steps)
 
-    def agents(self) -> list["Runtime"]:
-        """One for each agent that the service works for. Without a population that is this one."""
+    def agents(self, share: int = 0, of: int = 1) -> list["Runtime"]:
+        """One for each agent that the service works for: all, or one share of several. Without a population, this."""
         if not self.config.population:
             return [self]
-        flushed = [0] * len(configs := self.config.agents())
-        return [AgentRuntime(self, agent, config, flushed) for agent, config in enumerate(configs)]
+        configs = dict(list(enumerate(self.config.agents()))[share % of :: of])
+        flushed = dict.fromkeys(configs, 0)
+        return [AgentRuntime(self, agent, config, flushed) for agent, config in configs.items()]
 
     def join_run(self) -> RunInfo:
         """Waits for a live updater, and checks that it trains the run that our config describes."""
@@ -160,23 +163,22 @@ class Runtime:
 class AgentRuntime(Runtime):
     """An agent's own config, records and metrics. The presence, the loop and the sockets are the whole service's."""
 
-    def __init__(self, whole: Runtime, agent: int, config: Config, flushed: list[int]) -> None:
+    def __init__(self, whole: Runtime, agent: int, config: Config, flushed: dict[int, int]) -> None:
         self._whole, self._flushed = whole, flushed
-        self.agent, self.agent_count, self.config = agent, len(flushed), config
+        self.agent, self.agent_count, self.config = agent, len(whole.config.agent_envs), config
         self.board, self.metrics = whole.board.of_agent(agent), whole.metrics.of_agent(agent, config.env_name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)
 
     def claim(self, index: int | None) -> None:
-        if self._heartbeat is None:
-            self._whole.claim(index)
+        self._whole.claim(index)
 
     def update_presence(self, **fields: Any) -> None:
         """Agents start in order, so the last speaks for all."""
-        if self.agent == self.agent_count - 1:
+        if self.agent == max(self._flushed):
             self._whole.update_presence(**fields)
 
     def note_flushed(self, steps: int) -> None:
         self._flushed[self.agent] = steps
-        self._whole.note_flushed(min(self._flushed))
+        self._whole.note_flushed(min(self._flushed.values()))

@@ -23,7 +23,11 @@ def trace(function: TensorFunction, examples: tuple[Tensor, ...]) -> TensorFunct
         node.replace_all_uses_with(node.args[0])
     _convert_weights_once(graph)
     graph.graph.eliminate_dead_code()
-    return lower(graph)
+    try:
+        (lowered := lower(graph))(*examples)
+    except RuntimeError:  # TorchScript cannot run all that a user's code may hold, such as an nn.LSTM
+        return function
+    return lowered
 
 
 def _convert_weights_once(graph: GraphModule) -> None:

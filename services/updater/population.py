@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from functools import partial
+from itertools import product
 from statistics import fmean
 
 from headrace.config.schema import Config
@@ -22,17 +23,24 @@ from headrace.store.records import Control
 RETURNS = ("episode_return", "eval_return")
 
 
-def sum_up(config: Config, rows: dict[int, Row]) -> Row:
-    """From a row of each agent: the means, and the returns by env and by agent."""
+def sum_up(config: Config, rows: dict[int, Row], earlier: dict[int, Row] | None = None) -> Row:
+    """From a row of each agent: the means, and the returns by env and by agent.
+
+    An agent with no return in its row counts with an `earlier` one, or the mix of envs would change from row to row.
+    """
     ids = [member.env.id for member in config.population]
     labels = [name + f" ({ids[: place + 1].count(name)})" * (ids.count(name) > 1) for place, name in enumerate(ids)]
     envs = [label for label, member in zip(labels, config.population, strict=True) for _ in range(member.agents)]
-    values: dict[str, list[float]] = defaultdict(list)
-    for parts in (None, envs, [f"agent-{agent}" for agent in range(len(envs))]):
-        for agent, row in sorted(rows.items()):
-            for name in row if parts is None else (name for name in RETURNS if name in row):
-                values[name if parts is None else f"{name}/{parts[agent]}"].append(row[name])
-    return {name: fmean(each) for name, each in values.items()}
+    teams = {"": list(range(len(envs)))}
+    teams |= {f"/{label}": [agent for agent, env in enumerate(envs) if env == label] for label in labels}
+    teams |= {f"/agent-{agent}": [agent] for agent in range(len(envs))}
+    names = dict.fromkeys(name for row in rows.values() for name in row if name not in RETURNS)
+    means = {name: fmean(row[name] for row in rows.values() if name in row) for name in names}
+    for name, (suffix, agents) in product(RETURNS, teams.items()):
+        known = [(earlier or {}).get(agent, {}) | rows.get(agent, {}) for agent in agents]
+        if any(name in rows.get(agent, {}) for agent in agents) and all(name in row for row in known):
+            means[name + suffix] = fmean(row[name] for row in known)
+    return means
 
 
 class Population:
@@ -42,6 +50,7 @@ class Population:
         runtime.on_close(self._folder.lock("updater").close)
         self._incarnation = self._folder.begin(self._config, spaces or probe_spaces(self._config.env)).incarnation
         self._rows: dict[int, dict[int, Row]] = defaultdict(dict)  # by step and agent
+        self._earlier: dict[int, Row] = defaultdict(dict)  # by agent
         self._latest: Row = {}
         self._control: Control | None = None
         self._saved_at = time.monotonic()
@@ -74,14 +83,20 @@ class Population:
             self._control = control
 
     def _add(self, agent: int, env_steps: int, row: Row) -> None:
-        """Agents end at somewhat different steps, but in one row."""
-        self._rows[min(env_steps, self._config.last_step())][agent] = row
+        """Agents end at somewhat different steps, but in one row. Where they ended before an extension is left out."""
+        config = self._config
+        if env_steps >= config.last_step() or not env_steps % config.log.every or not env_steps % config.eval.every:
+            self._rows[min(env_steps, config.last_step())][agent] = row
         self._written[agent] = max(self._written[agent], env_steps)
 
     def _write_rows(self) -> None:
         for env_steps in sorted(step for step in self._rows if step <= min(self._written)):
-            self._journal.add(env_steps, row := sum_up(self._config, self._rows.pop(env_steps)))
-            self._latest |= row
+            self._journal.add(
+                env_steps, means := sum_up(self._config, rows := self._rows.pop(env_steps), self._earlier)
+            )
+            self._latest |= means
+            for agent, row in rows.items():
+                self._earlier[agent] |= row
         self._journal.write()
 
     def _save(self) -> None:
@@ -93,7 +108,6 @@ class Population:
         summaries = [summary for own in self._config.agents() if (summary := RunFolder(own.out).summary())]
         scores = sum_up(self._config, {agent: summary.scores() for agent, summary in enumerate(summaries)})
         least = least_of([agent.updater.counters for agent in self._agents])
-        is_scored = all(summary.eval_return is not None for summary in summaries)
         self._save()
         self._folder.write_summary(
             Summary(
@@ -101,7 +115,7 @@ class Population:
                 updates=least.updates,
                 reapplied_updates=0,
                 wall_seconds=max(summary.wall_seconds for summary in summaries),
-                eval_return=scores["eval_return"] if is_scored else None,
+                eval_return=scores.get("eval_return"),
                 returns=returns_among(scores),
                 best=None,
                 milestones=milestones_reached(self._folder, self._config.eval.milestones),

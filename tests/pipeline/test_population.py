@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from support import check_panels, cli, cli_in_background, progress, status_once, stored_windows, train_here
+from support import check_panels, cli, cli_in_background, progress, scrape, status_once, stored_windows, train_here
 
 import headrace
 from headrace.policy import Policy
@@ -31,7 +31,12 @@ def objective_of(run, agent=0):
 
 def test_a_population_outlives_a_learner_resumes_whole_and_shows_each_agent(watch):
     settings = {"population": [{"env": ECHO, "agents": 2}, {"env": PENDULUM}], "algo": TINY, "steps": None} | PLAIN
-    settings |= {"replay": {"warmup": 50, "slack": 20}, "topology": {"learners": 2}, "out": "run", "name": "run"}
+    settings |= {
+        "replay": {"warmup": 50, "slack": 20},
+        "topology": {"learners": 2, "samplers": 2},
+        "out": "run",
+        "name": "run",
+    }
     settings |= {"log": {"every": 20}, "eval": {"every": 40, "episodes": 1}, "sampler": {"chunk": 10}}
     Path("config.yaml").write_text(json.dumps(settings))
     with cli_in_background("train", "config.yaml") as training:
@@ -40,6 +45,9 @@ def test_a_population_outlives_a_learner_resumes_whole_and_shows_each_agent(watc
         by_agent = query(check_panels(query, "run", of_a_population=True)["Return by agent"])
         labels = {(series["metric"]["agent"], series["metric"]["env"]) for series in by_agent}
         assert labels == {("0", ECHO), ("1", ECHO), ("2", "Pendulum-v1")}
+        for service in (service for service in status.services if service.role == "sampler"):
+            agents = {sample.labels.get("agent") for sample in scrape(service.metrics_url)} - {None}
+            assert agents == [{"0", "2"}, {"1"}][service.index]
         os.kill(victim := next(service.pid for service in status.services if service.role == "learner"), signal.SIGKILL)
         after = status_once("run", lambda status: victim not in [service.pid for service in status.services])
         status_once("run", lambda status: status.updates > after.updates + 10)

@@ -196,3 +196,26 @@ def test_the_other_algorithms_folders_of_format_1_open_whole_and_resume(name):
     resumed = train_here(**read_yaml(run / "config.yaml") | {"steps": 300, "replay.capacity": 1000})
     assert resumed.summary["updates"] > updates and progress(run)[: len(before)] == before
     assert resumed.summary.get("training_cost", 0) >= before[-1].get("training_cost", 0)
+
+
+def test_a_population_of_format_1_opens_whole_and_resumes_and_so_does_its_objective():
+    run = shutil.copytree(TESTS / "fixtures/format-1/population", Path("run"))
+    policy, plain = headrace.load(run, "latest"), {"learner.trace": False}
+    assert policy.model.weights.abs().sum() == pytest.approx(1780.358, rel=1e-5)
+    assert policy.predict([1, 0, 0]) == pytest.approx([1.0544989], abs=1e-5)
+    assert sum(row["memory"].sum() for row in stored_windows(run / "population/agent-0")) == pytest.approx(
+        42.385, abs=1e-3
+    )
+    heir = train_here(algo={"name": "metagenrl", "objective_from": run, "batch_size": 2}, steps=10, out="heir")
+    assert weights(heir)["objective"].abs().sum() == pytest.approx(1674.3424, rel=1e-5)
+    assert train_here(**read_yaml(run / "config.yaml") | {"steps": 130} | plain).summary["updates"] == 30
+
+
+def test_a_project_of_format_1_opens_whole_and_knows_its_clients_seq():
+    run = shutil.copytree(TESTS / "fixtures/format-1/project", Path("run"))
+    assert headrace.load(run).model.weights.abs().sum() == pytest.approx(18.015949, rel=1e-5)
+    spaces = {"type": "box", "low": [None, 0], "high": [None, 1]}, {"type": "discrete", "n": 2}
+    with headrace.session("project", *spaces, out=run) as session:
+        assert (session.status()["episodes"], session._seq) == (2, 30)
+        session.train_and_predict([30, 0], 0, 1, [31, 0], True, False)
+    assert [row["observation"][0] for row in stored_windows(run)] == list(range(31))

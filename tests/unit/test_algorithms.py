@@ -23,7 +23,7 @@ def config_for(name, algo, **settings):
 
 def algorithm_and_batch(name, **algo):
     model = small_model(config_for(name, algo))
-    if model.algorithm.settings.learns_from_queue:
+    if model.algorithm.settings.learns_from_sequences:
         return model.algorithm, random_batch(model, 1)
     return model.algorithm, random_batch(model, 1) | {"reward": torch.tensor([1.0]), "discount": torch.tensor([0.9])}
 

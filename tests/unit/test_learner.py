@@ -7,6 +7,7 @@ from headrace.launcher.in_process import DirectLink
 from headrace.metrics import Metrics
 from headrace.services.learner.core import Learner
 from headrace.services.learner.prefetch import block_rows
+from headrace.services.learner.tracing import trace
 from headrace.services.replay.core import Shard
 from headrace.wire.messages import AddRows, Message, Ticket
 
@@ -73,3 +74,15 @@ def test_td_errors_come_back_as_importance_weights(tmp_path, progress, beta):
 def test_a_block_lasts_as_many_updates_however_many_learners_there_are(mode, learners, rows):
     config = small_config(topology={"mode": mode, "learners": learners})
     assert block_rows(config, small_model(config).spaces.layout) == rows
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM(3, 3), torch.nn.LayerNorm(3), torch.nn.Conv1d(2, 2, 1)])
+def test_a_recorded_gradient_follows_the_weights_whatever_layers_it_has(layer):
+    def gradient(values):
+        outputs = layer(values)
+        outputs = outputs[0] if isinstance(outputs, tuple) else outputs
+        return torch.autograd.grad(outputs.square().sum(), list(layer.parameters()))
+
+    recorded, values = trace(gradient, (torch.randn(4, 2, 3),)), torch.randn(4, 2, 3)
+    next(layer.parameters()).data.add_(0.3)
+    torch.testing.assert_close(recorded(values), gradient(values))

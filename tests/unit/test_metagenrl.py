@@ -87,6 +87,7 @@ def meta_loss_by_real_steps(algorithm, batch, held):
 def test_the_meta_gradient_agrees_with_finite_differences_of_real_steps(options):
     algorithm = (model := build(inner_lr=0.05, **options)[1]).algorithm.double()
     if algorithm.moments:
+        torch.manual_seed(0)
         algorithm.moments.mean.data.normal_(0, 0.01), algorithm.moments.variance.data.uniform_(0.01, 0.02)
         algorithm.moments.steps.data.fill_(500)
     batch, parameters = batch_for(model, dtype=torch.float64), list(algorithm.objective.parameters())
@@ -98,11 +99,11 @@ def test_the_meta_gradient_agrees_with_finite_differences_of_real_steps(options)
     random = torch.Generator().manual_seed(1)
     for _ in range(3):
         direction, losses = [torch.randn(part.shape, generator=random).double() for part in parameters], []
-        for shift in (1e-7, -2e-7, 1e-7):
+        for shift in (1e-9, -2e-9, 1e-9):  # so small that no ReLU switches, where the inner gradient jumps
             torch._foreach_add_([part.data for part in parameters], direction, alpha=shift)
             losses.append(meta_loss_by_real_steps(algorithm, batch, held))
         slope = sum((part * along).sum() for part, along in zip(gradients, direction, strict=True)).item()
-        assert abs(slope) > 1e-5 and slope == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=1e-4)
+        assert abs(slope) > 1e-5 and slope == pytest.approx((losses[0] - losses[1]) / 2e-9, rel=1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"memory": 3}, {"objective": "reinforce"}, {"objective": "off"}])
@@ -204,6 +205,9 @@ def test_a_populations_row_has_the_returns_of_each_env_and_agent():
     row = sum_up(config, {agent: {"eval_return": agent, "meta_loss": 1} for agent in range(4)})
     by_env = {"eval_return/A (1)": 0.5, "eval_return/A (2)": 2, "eval_return/B": 3}
     assert row == {"eval_return": 1.5, "meta_loss": 1} | by_env | {f"eval_return/agent-{k}": k for k in range(4)}
+    skipped = {0: {"eval_return": 10}, 1: {}}
+    assert sum_up(config, skipped) == {"eval_return/agent-0": 10}
+    assert sum_up(config, skipped, {agent: {"eval_return": 2} for agent in range(4)})["eval_return"] == 4
     assert len({agent.seed for agent in config.agents()}) == 4
 
 

@@ -1,8 +1,11 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces as gym_spaces
-from support import small_config
+from support import small_config, small_model
 
 from headrace.model import Model
 from headrace.spaces import Spaces
@@ -53,3 +56,11 @@ def test_numpy_acts_as_torch_does_with_new_weights_observations_noise_and_progre
 )
 def test_what_would_not_hold_for_other_inputs_or_has_no_numpy_form_is_not_transcribed(function):
     assert transcribe(lambda x: {"y": function(x)}, torch.nn.Module(), np.ones(2)) is None
+
+
+def test_a_policy_that_has_acted_can_be_copied_and_pickled():
+    model, rows = small_model(small_config()), np.ones((1, 1), np.float32)
+    action = model.act(rows)
+    copies = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    model.weights.zero_()
+    assert [each.act(rows) for each in copies] == [action, action] and model.act(rows) != action

@@ -63,6 +63,10 @@ class MetaGenRlSettings(Td3Settings):
                 raise ValueError("objective_from has no effect unless algo.objective is frozen or meta")
         return data | {"objective": "off"} if data.get("objective") is False else data  # YAML reads off as false
 
+    @classmethod
+    def usual(cls, discrete: bool) -> dict[str, Any]:
+        return {"learner.precision": "float32"}  # bfloat16 would round away a third of V' − V
+
     @property
     def portable_source(self) -> str | None:
         return self.objective_from
