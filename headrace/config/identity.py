@@ -66,7 +66,11 @@ def changes(saved: Config, config: Config) -> dict[str, str]:
 def check_resumable(saved: Config, config: Config) -> None:
     for key, change in changes(saved, config).items():
         if is_fixed(key) or (key == "init_from" and config.init_from):  # it may be left out later
+            group = config.algo.portable_group
+            along = (
+                f"algo.{group}_from can bring the {group}" if group else "init_from can bring the weights and replay"
+            )
             raise ConfigError(
-                f"{key}: cannot change ({change}) for the run in {config.out}; start another, "
-                "with --out or HEADRACE_NAME in containers. init_from can bring the weights and replay along"
+                f"{key}: cannot change{f' ({change})' * (key != 'population')} for the run in {config.out}; "
+                f"start another, with --out or HEADRACE_NAME in containers. {along} along"
             )

@@ -13,6 +13,7 @@ from headrace.config.schema import Config
 from headrace.envs.costs import Costs
 from headrace.envs.info import Field
 from headrace.envs.stepping import EnvBatch, Step
+from headrace.groups import load_portable_group
 from headrace.model import Model
 from headrace.spaces import Array
 
@@ -46,7 +47,8 @@ def rehearse(config: Config) -> Rehearsal:
     columns = {"observation": observations, "action": actions, "reward": [step.reward[:, None] for step in steps]}
     columns["next_observation"] = [step.next_observation for step in steps]
     windows = {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns.items()}
-    for line in Model(config, envs.spaces).algorithm.examine(windows):
+    warnings += load_portable_group(config, model := Model(config, envs.spaces))
+    for line in model.algorithm.examine(windows):
         (warnings if line.startswith(WARNING) else lines).append(line.removeprefix(WARNING))
     return Rehearsal(lines, warnings)
 

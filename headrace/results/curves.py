@@ -83,7 +83,11 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
     labels = []
     for own in groups:
         alike = [other for other in groups if title(other) == title(own)]
-        apart = [f"{key}={value}" for key, value in own.items() if any(other.get(key) != value for other in alike)]
+        apart = [
+            f"{key}={value}"
+            for key, value in own.items()
+            if key == "run" or any(other.get(key) != value for other in alike)
+        ]
         labels.append(", ".join([title(own), *apart]))
     return labels
 

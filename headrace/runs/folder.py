@@ -84,9 +84,9 @@ class RunFolder:
 
     def of_agent(self, agent: int) -> "RunFolder":
         agents = self.config().agents()
-        if not 0 <= agent < len(agents):
+        if agent not in range(len(agents)):
             listed = ", ".join(f"{number} on {each.env_name}" for number, each in enumerate(agents))
-            raise ConfigError(f"agent: {self.path} has no agent {agent}, but only {listed}")
+            raise ConfigError(f"agent: {self.path} has no agent {agent!r}, but only {listed}")
         return RunFolder.existing(agents[agent].out)
 
     def is_blank(self) -> bool:

@@ -42,7 +42,12 @@ class Agent:
         runtime.claim(0)  # the lock does not stop an updater that has another folder
         shelf = Shelf(folder)
         if saved := shelf.resume():
-            log.info("resuming at step %d, update %d", saved.counters.env_steps, saved.counters.updates)
+            log.info(
+                "%sresuming at step %d, update %d",
+                f"agent {runtime.agent}: " * (runtime.agent_count > 1),
+                saved.counters.env_steps,
+                saved.counters.updates,
+            )
         elif folder.exists():
             log.info("the run has no checkpoint, so it learns from its first weights again, on the steps that it has")
         inherited = inherit(config, model) if not saved else {}  # before `begin`, so that a mistake leaves no run

@@ -8,13 +8,13 @@ from statistics import fmean
 
 from headrace.config.schema import Config
 from headrace.envs.drivers import probe_spaces
+from headrace.groups import save_portable_group
 from headrace.runs.folder import Row, RunFolder
 from headrace.runs.progress import milestones_reached, read_progress
 from headrace.runs.status import least_of
 from headrace.runs.summary import Summary, returns_among
 from headrace.runtime import Runtime
 from headrace.services.updater.agent import Agent
-from headrace.services.updater.inheritance import save_portable_group
 from headrace.services.updater.journal import Journal
 from headrace.services.updater.pool import Pool
 from headrace.spaces import Spaces
@@ -28,12 +28,12 @@ def sum_up(config: Config, rows: dict[int, Row], earlier: dict[int, Row] | None 
 
     An agent with no return in its row counts with an `earlier` one, or the mix of envs would change from row to row.
     """
-    ids = [member.env.id for member in config.population]
-    labels = [name + f" ({ids[: place + 1].count(name)})" * (ids.count(name) > 1) for place, name in enumerate(ids)]
-    envs = [label for label, member in zip(labels, config.population, strict=True) for _ in range(member.agents)]
-    teams = {"": list(range(len(envs)))}
-    teams |= {f"/{label}": [agent for agent, env in enumerate(envs) if env == label] for label in labels}
-    teams |= {f"/agent-{agent}": [agent] for agent in range(len(envs))}
+    ids, agents = [env.id for env in config.agent_envs], range(len(config.agent_envs))
+    teams, first = {"": agents}, 0
+    for member in config.population:
+        team = agents[first : (first := first + member.agents)]
+        teams[f"/{member.env.id}" + f" (from agent {team[0]})" * (ids.count(member.env.id) > len(team))] = team
+    teams |= {f"/agent-{agent}": agents[agent : agent + 1] for agent in agents}
     names = dict.fromkeys(name for row in rows.values() for name in row if name not in RETURNS)
     means = {name: fmean(row[name] for row in rows.values() if name in row) for name in names}
     for name, (suffix, agents) in product(RETURNS, teams.items()):

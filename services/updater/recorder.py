@@ -4,6 +4,7 @@ import logging
 import time
 
 from headrace.envs.costs import Costs
+from headrace.groups import save_portable_group
 from headrace.model import Model
 from headrace.runs.checkpoints import Checkpoint
 from headrace.runs.folder import Manifest, Row, RunFolder
@@ -16,7 +17,6 @@ from headrace.services.updater.core import Updater
 from headrace.services.updater.evaluations import Candidate, Evaluations
 from headrace.services.updater.experience import Experience
 from headrace.services.updater.gauges import Gauges
-from headrace.services.updater.inheritance import save_portable_group
 from headrace.services.updater.journal import Journal
 from headrace.services.updater.reports import Reports
 from headrace.store.records import Snapshot
@@ -185,7 +185,7 @@ class Recorder:
         self._folder.write_summary(summary)
         self._show(scores)
         self.finished = True
-        log.debug("finished: %s", summary.model_dump_json())
+        log.debug("finished %s: %s", self._config.run_name, summary.model_dump_json())
 
     def _wall_seconds(self) -> float:
         return time.monotonic() - self._clock_origin

@@ -75,7 +75,7 @@ def test_a_population_outlives_a_learner_resumes_whole_and_shows_each_agent(watc
         assert {"run/objective.safetensors", "run/population/agent-2/run.json"} <= set(archive.getnames())
 
 
-def test_an_objective_is_shared_or_private_and_serves_a_new_agent_from_its_file_alone():
+def test_an_objective_is_shared_or_private_and_serves_a_new_agent_from_its_file_alone(caplog):
     population = {"env": {"id": ECHO}, "population": [ECHO, {"env": PENDULUM}], "steps": 120} | PLAIN
     train_here(**population, algo=TINY, out="shared")
     train_here(**population, algo=TINY | {"private_objectives": True}, out="private")
@@ -86,7 +86,8 @@ def test_an_objective_is_shared_or_private_and_serves_a_new_agent_from_its_file_
     file = shutil.move("shared/objective.safetensors", "mine")
     assert Path(file).stat().st_size < 100_000
     heir = {"env": "headrace.tasks:Braking-v0", "algo": TINY | {"objective_from": file}, "out": "heir"} | PLAIN
-    train_here(**heir, steps=110)
+    train_here(**heir | {"algo.gamma": 0.5}, steps=110)
+    assert "algo.gamma is 0.5, but the objective was trained with 0.99" in caplog.text
     Path(file).write_bytes(b"no objective")
     assert train_here(**heir, steps=120).summary["updates"] == 20
     assert torch.equal(objective_of("heir"), learned) and "meta_loss" not in progress("heir")[-1]

@@ -203,7 +203,7 @@ def test_a_populations_row_has_the_returns_of_each_env_and_agent():
     members = [{"env": "A", "agents": 2}, {"env": {"id": "A", "kwargs": {"g": 1}}}, "B"]
     config = load_config({"population": members}, probe=None)
     row = sum_up(config, {agent: {"eval_return": agent, "meta_loss": 1} for agent in range(4)})
-    by_env = {"eval_return/A (1)": 0.5, "eval_return/A (2)": 2, "eval_return/B": 3}
+    by_env = {"eval_return/A (from agent 0)": 0.5, "eval_return/A (from agent 2)": 2, "eval_return/B": 3}
     assert row == {"eval_return": 1.5, "meta_loss": 1} | by_env | {f"eval_return/agent-{k}": k for k in range(4)}
     skipped = {0: {"eval_return": 10}, 1: {}}
     assert sum_up(config, skipped) == {"eval_return/agent-0": 10}
