@@ -1,5 +1,5 @@
 # A new agent learns with the frozen objective of metagenrl-small.yaml, on an env that none of its agents saw.
-env: HalfCheetah-v5
+env: InvertedDoublePendulum-v5
 algo:
   name: metagenrl
   objective_from: runs/metagenrl-small
