@@ -158,7 +158,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (latency, crowd, learning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.seeds)

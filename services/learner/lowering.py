@@ -46,9 +46,9 @@ def lower(module: GraphModule) -> Callable[..., tuple[Tensor, ...]]:
         if node.op == "get_attr":
             values[node] = inputs[str(node.target)]
         elif node.target is operator.getitem:
-            values[node] = values[node.args[0]][node.args[1]]  # type: ignore[index]
+            values[node] = values[node.args[0]][node.args[1]]
         elif node.op == "call_function":
-            schema = node.target._schema  # type: ignore[union-attr]
+            schema = node.target._schema
             given = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False)) | node.kwargs
             arguments = [value_of(given.get(each.name, each.default_value), each.type) for each in schema.arguments]
             results = emit(schema.name, arguments, [result.type for result in schema.returns])
@@ -58,7 +58,7 @@ def lower(module: GraphModule) -> Callable[..., tuple[Tensor, ...]]:
                 values[node] = results[0] if len(results) == 1 else results
         elif node.op == "output":
             outputs = [values[output] for output in node.all_input_nodes]
-            places = [node.all_input_nodes.index(output) for output in node.args[0]]  # type: ignore[union-attr, arg-type]
+            places = [node.all_input_nodes.index(output) for output in node.args[0]]
             kind = torch.TupleType([torch.TensorType.get()] * len(places))
             graph.registerOutput(emit("prim::TupleConstruct", [outputs[place] for place in places], [kind])[0])
     function, weights = torch._C._create_function_from_graph("update", graph), [each.detach() for each in held.values()]

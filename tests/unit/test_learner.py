@@ -86,3 +86,14 @@ def test_a_recorded_gradient_follows_the_weights_whatever_layers_it_has(layer):
     recorded, values = trace(gradient, (torch.randn(4, 2, 3),)), torch.randn(4, 2, 3)
     next(layer.parameters()).data.add_(0.3)
     torch.testing.assert_close(recorded(values), gradient(values))
+
+
+def test_large_products_give_the_plain_float32_gradient():
+    network = torch.nn.Sequential(torch.nn.Linear(128, 200), torch.nn.Tanh(), torch.nn.Linear(200, 128, bias=False))
+
+    def gradient(values):
+        return torch.autograd.grad(network(values).square().mean(), list(network.parameters()))
+
+    recorded, values = trace(gradient, (torch.randn(256, 128),)), torch.randn(256, 128)
+    network[0].weight.data.mul_(2)
+    torch.testing.assert_close(recorded(values), gradient(values), rtol=1e-4, atol=1e-7)
