@@ -106,7 +106,7 @@ class Sloppy(gym.Env):
         return self.observe(), {}
 
     def observe(self):
-        return {"depth": np.float32([1e-3 * np.random.default_rng().random(), 5000])}
+        return {"depth": np.float32([min(1e-3, 1.02e-3 * np.random.default_rng().random()), 5000])}
 
     def step(self, action):
         self.steps += 1
