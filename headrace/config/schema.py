@@ -364,18 +364,15 @@ class Config(Section):
 
     def agents(self) -> list["Config"]:
         """The config of each agent's own run. Without a population that is this one."""
-        alone: dict[str, Any] = {"population": [], "store": None}
-        alone["network"] = NetworkSettings(max_message_bytes=self.network.max_message_bytes)
-        names = [f"{POPULATION}/agent-{agent}" for agent in range(len(self.agent_envs))]
-        return [
-            self.model_copy(
-                update=alone
-                | {"env": env, "seed": derived_seed(self.seed, "agent", agent)}
-                | {"out": self.out / name, "name": self.name and f"{self.name[:170]}/{name}"}
-            )
-            for agent, (env, name) in enumerate(zip(self.agent_envs, names, strict=True))
-            if self.population
-        ] or [self]
+        if not self.population:
+            return [self]
+        network, configs = NetworkSettings(max_message_bytes=self.network.max_message_bytes), []
+        for agent, env in enumerate(self.agent_envs):
+            folder = f"{POPULATION}/agent-{agent}"
+            own = {"env": env, "seed": derived_seed(self.seed, "agent", agent), "out": self.out / folder}
+            own["name"] = self.name and f"{self.name[:170]}/{folder}"
+            configs.append(self.model_copy(update=own | {"population": [], "store": None, "network": network}))
+        return configs
 
     @property
     def env_name(self) -> str:

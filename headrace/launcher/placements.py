@@ -56,10 +56,8 @@ class Process:
                 from headrace.services.sampler.service import SamplerService
 
                 runtime.claim(index)
-                shards, agents = (
-                    self._shard_links(runtime),
-                    runtime.agents(runtime.index, self._config.services_needed["sampler"]),
-                )
+                shards = self._shard_links(runtime)
+                agents = runtime.agents(runtime.index, self._config.services_needed["sampler"])
                 return in_turn([SamplerService(own, index, for_agent(shards, own.agent)).tick for own in agents])
             case "gateway":
                 from headrace.services.gateway.service import GatewayService

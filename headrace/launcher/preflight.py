@@ -42,13 +42,15 @@ class Preflight:
 
     def findings(self, config: Config, others: Sequence[Config] = ()) -> list[Finding]:
         """`others` are for further seeds, whose replays need the disk too."""
-        uncured = self._uncured(config)
-        of_config = _ignored(config, spaces := self.examination.spaces) + self._of_keys(config)
-        spaces_of = self._of_other_members(config, uncured) | {config.env.model_dump_json(): spaces}
-        agents = [
-            (agent, spaces_of[agent.env.model_dump_json()]) for each in (config, *others) for agent in each.agents()
-        ]
-        return uncured + of_config + self._of_eval_env(config) + _room(agents)
+        of_envs, spaces = self._uncured(config), self.examination.spaces
+        by_env = {config.env.model_dump_json(): spaces}
+        agents = [agent for each in (config, *others) for agent in each.agents()]
+        for agent in agents:  # a population has further envs
+            if (env := agent.env.model_dump_json()) not in by_env:
+                by_env[env], found = self._of_member(agent)
+                of_envs += found
+        room = _room([(agent, by_env[agent.env.model_dump_json()]) for agent in agents])
+        return of_envs + _ignored(config, spaces) + self._of_keys(config) + self._of_eval_env(config) + room
 
     def clear(self, config: Config, *others: Config) -> None:
         """For training."""
@@ -59,20 +61,12 @@ class Preflight:
         for finding in findings:
             log.warning("Warning: %s", finding.text)
 
-    def _of_other_members(self, config: Config, findings: list[Finding]) -> dict[str, Spaces]:
-        """The spaces of a population's further envs. It adds what it finds in them."""
-        spaces: dict[str, Spaces] = {}
-        for agent in {
-            agent.env.model_dump_json(): agent for agent in config.agents() if agent.env != config.env
-        }.values():
-            other = Preflight(self._thorough)
-            check_spaces(
-                agent, spaces.setdefault(agent.env.model_dump_json(), other.probe(agent.env, config.recovery.timeout))
-            )
-            findings += [
-                each.model_copy(update={"text": f"{agent.env.id}: {each.text}"}) for each in other._uncured(agent)
-            ]
-        return spaces
+    def _of_member(self, agent: Config) -> tuple[Spaces, list[Finding]]:
+        other = Preflight(self._thorough)
+        spaces = other.probe(agent.env, agent.recovery.timeout)
+        check_spaces(agent, spaces)
+        named = [each.model_copy(update={"text": f"{agent.env.id}: {each.text}"}) for each in other._uncured(agent)]
+        return spaces, named
 
     def _uncured(self, config: Config) -> list[Finding]:
         of_env = self.examination.findings
@@ -123,9 +117,8 @@ def _room(agents: list[tuple[Config, Spaces]]) -> list[Finding]:
     room = shutil.disk_usage(disk).free + sum(file.stat().st_blocks * 512 for file in files)
     need = f"replay.capacity: {rows:,} steps need {describe_bytes(needed)}"
     if sum(sizes) > room:
-        each = f" for each of {len(agents)} {'agents' if config.out.parent.name == POPULATION else 'seeds'}" * (
-            len(agents) > 1
-        )
+        noun = "agents" if config.out.parent.name == POPULATION else "seeds"
+        each = f" for each of {len(agents)} {noun}" * (len(agents) > 1)
         return [Finding(text=f"{need}{each}, but the disk of {disk} has {describe_bytes(room)} free", is_error=True)]
     if needed > memory_bytes():
         return [Finding(text=f"{need}, more than the memory's {describe_bytes(memory_bytes())}, so sampling will slow")]

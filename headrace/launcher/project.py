@@ -28,13 +28,13 @@ LOOK_SECONDS = 0.05
 def config_for(request: Request, path: Path, trusted: bool = False) -> Config:
     """Of the project in that folder, or of a new one. It changes nothing."""
     folder = RunFolder(path)
-    is_project = folder.exists() and not folder.config().env.id
-    if not is_project and path.exists() and not folder.is_blank():
+    saved = folder.config() if folder.exists() else None
+    if (saved is None or saved.env.id) and path.exists() and not folder.is_blank():
         raise ConfigError(f"project: the folder {path.name} holds something else; choose another name")
-    if request.retrain or not is_project:
+    if request.retrain or saved is None:
         return new_config(request, path, trusted)
-    saved = folder.config().model_copy(update={"name": request.project})
-    return continued_config(request, saved, folder.manifest().spaces, trusted)
+    renamed = saved.model_copy(update={"name": request.project})
+    return continued_config(request, renamed, folder.manifest().spaces, trusted)
 
 
 def set_aside(path: Path) -> Path | None:

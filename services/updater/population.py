@@ -91,9 +91,9 @@ class Population:
 
     def _write_rows(self) -> None:
         for env_steps in sorted(step for step in self._rows if step <= min(self._written)):
-            self._journal.add(
-                env_steps, means := sum_up(self._config, rows := self._rows.pop(env_steps), self._earlier)
-            )
+            rows = self._rows.pop(env_steps)
+            means = sum_up(self._config, rows, self._earlier)
+            self._journal.add(env_steps, means)
             self._latest |= means
             for agent, row in rows.items():
                 self._earlier[agent] |= row
