@@ -1,16 +1,14 @@
 """Tries the user's model on real steps. One that cannot train a policy is refused; how wrong it is, is only told."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
 
 from headrace.algorithms.base import WARNING, Batch
 from headrace.algorithms.plant import Plant
+from headrace.compiler import Unsupported, compile_function
 from headrace.imports import describe_error
 
 MOST_ROWS, MOST_LINES = 2000, 12
@@ -29,7 +27,7 @@ def examine_plant(plant: Plant, windows: Batch, horizon: int) -> Iterator[str]:
     state, action = state.detach(), action.detach()
     _roll_out(plant, state, action, horizon)
     plant.is_random = not all(map(torch.equal, outputs, plant.call(state, action)))
-    plant.can_be_recorded = _replays_truly(plant, state, action)
+    plant.can_be_recorded = not state.is_cpu or _replays_truly(plant, state, action)
 
     yield f"Model: {plant.name}, on {len(state)} real steps. Root mean square of its one-step error:"
     following, reward = (output.detach().reshape(len(state), -1) for output in outputs)
@@ -99,39 +97,19 @@ def _roll_out(plant: Plant, state: Tensor, action: Tensor, horizon: int) -> None
             )
 
 
-class _StaysInTorch(TorchFunctionMode):
-    """What leaves torch would be frozen into a recording, and so would the number of rows that a mask picks."""
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        indices = args[1] if func in (Tensor.__getitem__, Tensor.__setitem__) else ()
-        masks = [
-            getattr(index, "dtype", None) == torch.bool
-            for index in (indices if isinstance(indices, tuple) else [indices])
-        ]
-        if any(masks) or func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
-            raise RuntimeError("it depends on the values")
-        return func(*args, **(kwargs or {}))
-
-
 def _replays_truly(plant: Plant, state: Tensor, action: Tensor) -> bool:
-    """Whether a recording of it on some rows gives the same as it does on others."""
+    """Whether it can be compiled, and has no counter or random draw outside torch, which that would freeze."""
 
-    def with_gradient(state: Tensor, action: Tensor) -> tuple[Tensor, ...]:
-        inputs = state.detach().requires_grad_(), action.detach().requires_grad_()
-        following, reward = plant.step(*inputs)
-        return following, reward, *torch.autograd.grad(following.sum() + reward.sum(), inputs)
-
-    def seeded(function: Callable[[Tensor, Tensor], Any]) -> Any:
+    def seeded() -> tuple[Tensor, Tensor]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return function(state[:1].expand_as(state).clone(), action[:1].expand_as(action).clone())
+            return plant.step(state, action)
 
     try:
-        with _StaysInTorch():
-            plant.step(state, action)
-        return all(map(torch.allclose, seeded(make_fx(with_gradient)(state, action)), seeded(with_gradient)))
-    except Exception:
+        compile_function(plant.step, [state, action])
+    except Unsupported:
         return False
+    return all(map(torch.equal, seeded(), seeded()))
 
 
 def _rms(values: Tensor) -> np.ndarray:

@@ -30,7 +30,7 @@ class Learner:
         metrics: Metrics,
         engine: GradientEngine | None = None,
     ) -> None:
-        """Learners that share a model can share its `engine`, and with it the recorded graphs."""
+        """Learners that share a model can share its `engine`, and with it the compiled losses."""
         self._config, self.model, self._shards, self._index, self._metrics = config, model, shards, index, metrics
         settings = config.learner.model_copy(update={"threads": 1} if config.algo.needs_whole_batches else {})
         self.engine = engine or GradientEngine(model, settings, config.algo.batch_size, config.rows_per_learner, cores)
@@ -87,6 +87,6 @@ class Learner:
         """In `single`, the user's random draws must repeat too, so they come from one thread."""
         if not (self._config.topology.mode == "single" and self.model.algorithm.draws_at_random(batch)):
             return self.engine.compute(ticket.groups, batch)
-        self.engine.prepare(ticket.groups, batch)  # recording a graph draws too
+        self.engine.prepare(ticket.groups, batch, alone=True)  # compiling draws too
         torch.manual_seed(derived_seed(self._config.seed, "losses", self._index, ticket.version))
         return self.engine.compute(ticket.groups, batch, alone=True)

@@ -7,10 +7,11 @@ from gymnasium.spaces import Box, Discrete
 from support import make_constant, random_batch, small_config, small_model
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from headrace.compiler.machine import HAS_BFLOAT16
 from headrace.config.algorithms import ALGORITHMS, DqnSettings
 from headrace.moments import Moments
 from headrace.networks import QNetwork
-from headrace.services.learner.gradients import GradientEngine, has_bfloat16
+from headrace.services.learner.gradients import GradientEngine
 from headrace.spaces import Spaces
 
 
@@ -123,7 +124,7 @@ def plain_gradient(model, batch):
 @pytest.mark.parametrize("name", ["sac", "td3", "dqn", "sac-lagrangian", "rac", "mpg", "acer", "a3c"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.05)])
 def test_the_traced_threaded_gradient_is_the_plain_one_and_follows_the_weights(name, precision, tolerance):
-    if precision == "auto" and not has_bfloat16():
+    if precision == "auto" and not HAS_BFLOAT16:
         pytest.skip("this processor has no bfloat16")
     config = config_for(
         name,

@@ -3,11 +3,11 @@ import pytest
 import torch
 from support import chunk, small_config, small_model
 
+from headrace.compiler import compile_function
 from headrace.launcher.in_process import DirectLink
 from headrace.metrics import Metrics
 from headrace.services.learner.core import Learner
 from headrace.services.learner.prefetch import block_rows
-from headrace.services.learner.tracing import trace
 from headrace.services.replay.core import Shard
 from headrace.wire.messages import AddRows, Message, Ticket
 
@@ -76,14 +76,14 @@ def test_a_block_lasts_as_many_updates_however_many_learners_there_are(mode, lea
     assert block_rows(config, small_model(config).spaces.layout) == rows
 
 
-@pytest.mark.parametrize("layer", [torch.nn.LSTM(3, 3), torch.nn.LayerNorm(3), torch.nn.Conv1d(2, 2, 1)])
+@pytest.mark.parametrize("layer", [torch.nn.GRU(3, 3), torch.nn.LayerNorm(3), torch.nn.Conv1d(2, 2, 1)])
 def test_a_recorded_gradient_follows_the_weights_whatever_layers_it_has(layer):
     def gradient(values):
         outputs = layer(values)
         outputs = outputs[0] if isinstance(outputs, tuple) else outputs
         return torch.autograd.grad(outputs.square().sum(), list(layer.parameters()))
 
-    recorded, values = trace(gradient, (torch.randn(4, 2, 3),)), torch.randn(4, 2, 3)
+    recorded, values = compile_function(gradient, (torch.randn(4, 2, 3),)), torch.randn(4, 2, 3)
     next(layer.parameters()).data.add_(0.3)
     torch.testing.assert_close(recorded(values), gradient(values))
 
@@ -94,6 +94,6 @@ def test_large_products_give_the_plain_float32_gradient():
     def gradient(values):
         return torch.autograd.grad(network(values).square().mean(), list(network.parameters()))
 
-    recorded, values = trace(gradient, (torch.randn(256, 128),)), torch.randn(256, 128)
+    recorded, values = compile_function(gradient, (torch.randn(256, 128),)), torch.randn(256, 128)
     network[0].weight.data.mul_(2)
     torch.testing.assert_close(recorded(values), gradient(values), rtol=1e-4, atol=1e-7)

@@ -18,6 +18,7 @@ from headrace import ConfigError
 from headrace.algorithms.base import Loss
 from headrace.algorithms.sac import Sac
 from headrace.config.loading import load_config
+from headrace.config.schema import LearnerSettings
 from headrace.config.seed_sets import configs_for_seeds
 from headrace.envs.drivers import probe_spaces
 from headrace.envs.examination import examine
@@ -25,7 +26,7 @@ from headrace.envs.stepping import EnvBatch
 from headrace.launcher.preflight import Preflight
 from headrace.policy import Policy
 from headrace.results.onnx_file import write_onnx
-from headrace.services.learner.gradients import Differentiator
+from headrace.services.learner.gradients import GradientEngine
 from headrace.spaces import Spaces
 
 
@@ -140,9 +141,9 @@ def test_an_encoder_gets_the_spaces_own_form_and_may_have_idle_parameters():
     assert (Spy.seen["flip"].tolist(), Spy.seen["mode"].tolist()) == ([observation["flip"].tolist()], [[0, 1]])
 
     values = {name: torch.ones(4, 38) for name in ("observation", "next_observation")}
-    (differentiate := Differentiator(model, 4, traced=True))(("q",), random_batch(model, 4) | values)
+    (engine := GradientEngine(model, LearnerSettings(), 4, 4, 1)).compute(("q",), random_batch(model, 4) | values)
     sizes = {name: parameter.numel() for name, parameter in model.groups["q"].network.named_parameters()}
-    gradients = dict(zip(sizes, differentiate.gradient[model.slices["q"]].split(list(sizes.values())), strict=True))
+    gradients = dict(zip(sizes, engine.gradient[model.slices["q"]].split(list(sizes.values())), strict=True))
     assert [gradients[f"body.encoder.own.{name}.weight"].any() for name in ("used", "unused", "frozen")] == [
         True,
         False,
@@ -218,13 +219,19 @@ class Unsummed(Sac):
         return Loss(self.greedy(batch["observation"]), {})
 
 
-@pytest.mark.parametrize(
-    ("algo", "cause"), [({"encoder": Branching}, "set learner.trace to false"), (Unsummed, "one number per row")]
-)
-def test_a_loss_that_cannot_be_used_is_named(algo, cause):
-    model = small_model(small_config(algo=algo))
-    with pytest.raises(ConfigError, match=f"policy_loss .*{cause}"):
-        Differentiator(model, 4, traced=True)(("policy",), random_batch(model, 4))
+def test_a_loss_that_is_not_one_per_row_is_named():
+    model = small_model(small_config(algo=Unsummed))
+    with pytest.raises(ConfigError, match=r"policy_loss .*one number per row"):
+        GradientEngine(model, LearnerSettings(), 4, 4, 1).compute(("policy",), random_batch(model, 4))
+
+
+def test_a_loss_that_branches_on_values_takes_the_right_branch_each_time():
+    model = small_model(small_config(algo={"encoder": Branching}))
+    engines = [GradientEngine(model, LearnerSettings(trace=trace), 4, 4, 1) for trace in (True, False)]
+    for sign in (1, -1):
+        for engine in engines:
+            engine.compute(("policy",), random_batch(model, 4) | {"observation": torch.full((4, 3), sign)})
+        assert engines[0].gradient.any() and engines[0].gradient.equal(engines[1].gradient)
 
 
 def test_a_network_that_onnx_cannot_hold_is_refused_in_one_line(tmp_path, capsys):

@@ -1,0 +1,81 @@
+"""Matrix products. One operand is read in vectors, the other number by number, and a tile of sums stays in registers.
+
+Weights are read where they lie, in either direction. It is the activations that are laid out to suit.
+"""
+
+from typing import NamedTuple
+
+from headrace.compiler.loops import PRODUCT_OF_PAIRS
+from headrace.compiler.machine import HAS_BFLOAT16, LANES, REGISTERS
+from headrace.compiler.planning import ACROSS_LANES_COST, Plan, vectors
+from headrace.compiler.values import Apply, Kernel, Shape, Value, View, rearranged, scratch
+
+ROWS, COLUMNS, TERMS = range(3)
+SUMS = REGISTERS * 3 // 4
+TILE_VECTORS, MOST_TILE_ROWS = REGISTERS // 8, 12
+TURNING_COST = 8 / LANES
+"""Per number, in multiplications of a vector."""
+
+
+class Operand(NamedTuple):
+    """Its second axis is that of the terms."""
+
+    view: View
+    axis: int
+    """What its first axis is to the product."""
+
+    def side(self, axis: int) -> int | None:
+        return {self.axis: 0, TERMS: 1}.get(axis)
+
+    def must_turn(self, axis: int) -> bool:
+        return (side := self.side(axis)) is not None and self.view.strides[side] > 1
+
+
+def multiply(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: bool) -> Value:
+    """`shape` has the result's rows and columns, and the terms of each sum."""
+    rows, columns, terms = shape
+    right = rearranged(right, lambda view: view.t())
+    if 1 in shape:  # no operand is used often enough to be worth storing
+        factors = [
+            (rearranged(left, lambda view: view.unsqueeze(COLUMNS)), (rows, 1, terms)),
+            (rearranged(right, lambda view: view.unsqueeze(ROWS)), (1, columns, terms)),
+        ]
+        sums = plan.reduced("sum", plan.apply("mul", factors, shape), shape, (TERMS,))
+        return rearranged(sums, lambda view: view.squeeze(TERMS))
+    if in_pairs := in_bfloat16 and HAS_BFLOAT16 and terms % 2 == 0:
+        left, right, shape = _paired(left), _paired(right), (rows, columns, terms // 2)
+    operands = [
+        Operand(plan.stored(value, (shape[axis], shape[TERMS])), axis)
+        for value, axis in ((left, ROWS), (right, COLUMNS))
+    ]
+    along = min(range(3), key=lambda axis: _cost(operands, shape, axis))
+    factors_ = tuple(_spread(plan, operand, shape, along) for operand in operands)
+    across = COLUMNS if along == ROWS else ROWS
+    result = scratch(shape, (across, ROWS + COLUMNS - across))
+    wide = 1 if along == TERMS else min(TILE_VECTORS, vectors(shape[along]))
+    tile = across, min(MOST_TILE_ROWS, SUMS // wide), wide
+    value = Apply(PRODUCT_OF_PAIRS if in_pairs else "mul", factors_)
+    plan.steps.append(Kernel(shape, ((result, value),), along, "sum", (TERMS,), tile))
+    return result.through(lambda view: view.select(TERMS, 0))
+
+
+def _paired(value: Value) -> Value:
+    return Apply("pair", (rearranged(value, lambda view: view[:, ::2]), rearranged(value, lambda view: view[:, 1::2])))
+
+
+def _cost(operands: list[Operand], shape: Shape, along: int) -> float:
+    rows, columns, terms = shape
+    cost = rows * columns * terms / shape[along] * vectors(shape[along])
+    if along == TERMS:  # each multiplication loads a vector
+        cost = 2 * cost + ACROSS_LANES_COST * rows * columns
+    return cost + sum(TURNING_COST * shape[each.axis] * terms for each in operands if each.must_turn(along))
+
+
+def _spread(plan: Plan, operand: Operand, shape: Shape, along: int) -> View:
+    """Over all three axes, and contiguous along the vectors'."""
+    view = operand.view
+    if operand.must_turn(along):
+        turned = scratch(view.shape, (0, 1) if along == TERMS else (1, 0))
+        plan.store([(turned, view)])
+        view = turned
+    return view.through(lambda each: each.unsqueeze(ROWS + COLUMNS - operand.axis).expand(shape))
