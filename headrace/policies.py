@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from headrace.choosing import drawn
 from headrace.config.algorithms import AlgoSettings
 from headrace.networks import Network
 from headrace.spaces import Spaces
-from headrace.transcription import drawn
 
 FIRST_OUTPUTS = 0.01
 """The last layer starts this small, so that a new policy has no leaning."""

@@ -32,7 +32,7 @@ class GaussianNoise:
         return self._settings.sigma if self._active(env_steps) else 0.0
 
     def perturb(self, actions: Array, env_steps: int) -> Array:
-        return np.clip(actions + self._noise(actions.shape), -1, 1) if self._active(env_steps) else actions
+        return (actions + self._noise(actions.shape)).clip(-1, 1) if self._active(env_steps) else actions
 
     def restart(self, envs: Array) -> None:
         pass
@@ -75,6 +75,8 @@ class EpsilonGreedy:
 
     def perturb(self, actions: Array, env_steps: int) -> Array:
         explores = self._random.random(len(actions)) < self.level(env_steps)
+        if not np.count_nonzero(explores):
+            return actions
         return np.where(explores, self._space.uniform(len(actions), self._random), actions)
 
     def restart(self, envs: Array) -> None:

@@ -40,7 +40,7 @@ class Episodes:
             | {"episode_return": self._return, "episode_length": self._length, "episode_cost": self._cost}
             | {"discounted_return": self._discounted_return}
         )
-        if (over := step.ended | step.failed).any():
+        if np.count_nonzero(over := step.ended | step.failed):
             self._return, self._length = self._return * ~over, self._length * ~over
             self._discounted_return, self._cost = self._discounted_return * ~over, self._cost * ~over
             self._shard = (self._shard + over) % self._shards

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
+from headrace.choosing import drawn
 from headrace.config.algorithms.tabular import QLearningSettings
 from headrace.spaces import Spaces
-from headrace.transcription import drawn
 
 
 class Table(nn.Module):

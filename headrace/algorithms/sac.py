@@ -9,10 +9,10 @@ from torch import Tensor
 
 from headrace.algorithms.base import Algorithm, Batch, Group, Loss
 from headrace.algorithms.losses import critic_regression
+from headrace.choosing import drawn
 from headrace.config.algorithms import SacSettings
 from headrace.networks import Critics, Draw, Scalar, SquashedGaussianPolicy, target_of
 from headrace.spaces import Spaces
-from headrace.transcription import drawn
 
 
 class Sac(Algorithm):

@@ -13,7 +13,7 @@ In a small network torch's time goes on its calls and on memory, not on arithmet
 
 from headrace.compiler.program import Program
 from headrace.compiler.recording import TensorFunction, compile_function
-from headrace.compiler.team import Team
+from headrace.compiler.team import Sweep, run_together
 from headrace.compiler.values import Unsupported
 
-__all__ = ["Program", "Team", "TensorFunction", "Unsupported", "compile_function"]
+__all__ = ["Program", "Sweep", "TensorFunction", "Unsupported", "compile_function", "run_together"]

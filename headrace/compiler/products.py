@@ -8,7 +8,7 @@ from typing import NamedTuple
 from headrace.compiler.loops import PRODUCT_OF_PAIRS
 from headrace.compiler.machine import HAS_BFLOAT16, LANES, REGISTERS
 from headrace.compiler.planning import ACROSS_LANES_COST, Plan, vectors
-from headrace.compiler.values import Apply, Kernel, Shape, Value, View, rearranged, scratch
+from headrace.compiler.values import Apply, Kernel, Shape, Value, View, rearranged, scratch, views_in
 
 ROWS, COLUMNS, TERMS = range(3)
 SUMS = REGISTERS * 3 // 4
@@ -42,19 +42,22 @@ def multiply(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: b
         ]
         sums = plan.reduced("sum", plan.apply("mul", factors, shape), shape, (TERMS,))
         return rearranged(sums, lambda view: view.squeeze(TERMS))
+    # Without weights among its operands it is a weight's gradient, which is wanted row by row.
+    by_rows = not any(all(view.buffer.tensor is not None for view in views_in(each)) for each in (left, right))
     if in_pairs := in_bfloat16 and HAS_BFLOAT16 and terms % 2 == 0:
         left, right, shape = _paired(left), _paired(right), (rows, columns, terms // 2)
     operands = [
         Operand(plan.stored(value, (shape[axis], shape[TERMS])), axis)
         for value, axis in ((left, ROWS), (right, COLUMNS))
     ]
-    along = min(range(3), key=lambda axis: _cost(operands, shape, axis))
-    factors_ = tuple(_spread(plan, operand, shape, along) for operand in operands)
+    along = min(range(3), key=lambda axis: _cost(operands, shape, axis, by_rows))
     across = COLUMNS if along == ROWS else ROWS
     result = scratch(shape, (across, ROWS + COLUMNS - across))
     wide = 1 if along == TERMS else min(TILE_VECTORS, vectors(shape[along]))
     tile = across, min(MOST_TILE_ROWS, SUMS // wide), wide
-    value = Apply(PRODUCT_OF_PAIRS if in_pairs else "mul", factors_)
+    value = Apply(
+        PRODUCT_OF_PAIRS if in_pairs else "mul", tuple(_spread(plan, each, shape, along) for each in operands)
+    )
     plan.steps.append(Kernel(shape, ((result, value),), along, "sum", (TERMS,), tile))
     return result.through(lambda view: view.select(TERMS, 0))
 
@@ -63,11 +66,13 @@ def _paired(value: Value) -> Value:
     return Apply("pair", (rearranged(value, lambda view: view[:, ::2]), rearranged(value, lambda view: view[:, 1::2])))
 
 
-def _cost(operands: list[Operand], shape: Shape, along: int) -> float:
+def _cost(operands: list[Operand], shape: Shape, along: int, by_rows: bool) -> float:
     rows, columns, terms = shape
     cost = rows * columns * terms / shape[along] * vectors(shape[along])
     if along == TERMS:  # each multiplication loads a vector
         cost = 2 * cost + ACROSS_LANES_COST * rows * columns
+    elif along == ROWS and by_rows:
+        cost += TURNING_COST * rows * columns
     return cost + sum(TURNING_COST * shape[each.axis] * terms for each in operands if each.must_turn(along))
 
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,17 +49,18 @@ class Program:
         self._failures: list[BaseException] = []
         kernels = iter(_compile([step for step in self.steps if isinstance(step, Kernel)]))
         table: list[int] = []
-        open_slots: list[tuple[int, int, int]] = []
+        self._open_slots: list[tuple[int, int, int]] = []
         for step in self.steps:
             table.append(next(kernels) if isinstance(step, Kernel) else self._callback(step))
             for view in step.views() if isinstance(step, Kernel) else ():
                 if view.buffer.argument is not None:
-                    open_slots.append((len(table), view.buffer.argument, view.offset * view.buffer.dtype.itemsize))
+                    self._open_slots.append(
+                        (len(table), view.buffer.argument, view.offset * view.buffer.dtype.itemsize)
+                    )
                 memory, offset = self._locate(view)
                 table.append(memory.data_ptr() + offset * memory.itemsize)
-        self._table = np.array([*table, 0], dtype=np.int64)
-        self._slots, self._arguments, self._offsets = np.array(open_slots, dtype=np.int64).reshape(-1, 3).T.copy()
-        self.address, self._run = self._table.ctypes.data, _runner()
+        self._table = (ctypes.c_int64 * (len(table) + 1))(*table)
+        self.address, self._run = ctypes.addressof(self._table), _runner()
 
     def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         self.bind(arguments)
@@ -69,9 +69,10 @@ class Program:
 
     def bind(self, arguments: Iterable[Tensor]) -> None:
         """They must have the shapes and types of the examples."""
-        self._bound = [argument.contiguous() for argument in arguments]
-        addresses = np.array([argument.data_ptr() for argument in self._bound], dtype=np.int64)
-        self._table[self._slots] = addresses[self._arguments] + self._offsets
+        self._bound = bound = [argument.contiguous() for argument in arguments]
+        table, addresses = self._table, [argument.data_ptr() for argument in bound]
+        for slot, argument, offset in self._open_slots:
+            table[slot] = addresses[argument] + offset
 
     def run(self) -> None:
         self._run(self.address)

@@ -1,6 +1,7 @@
 """Threads that run programs side by side. Waking one through Python would cost a tenth of an update."""
 
 import ctypes
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
@@ -8,9 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from headrace.compiler import machine
 from headrace.compiler.program import RUN, Program
+from headrace.compiler.recording import TensorFunction, compile_function
+
+SHORTEST_PART = 16_384
 
 # A helper's box holds 0, or the table of a program on offer, or 1 while the helper runs that.
 HANDING_OVER = """
@@ -97,24 +102,56 @@ class Helper:
         self._collect(self._box, program.address)
 
 
-class Team:
-    """The calling thread is one of them. Which one runs a program makes no difference to its results."""
+class _Team(threading.local):
+    def __init__(self) -> None:
+        self.helpers: list[Helper] = []
 
-    def __init__(self, threads: int) -> None:
-        self._helpers = [Helper() for _ in range(threads - 1)]
 
-    def run(self, programs: Sequence[Program]) -> None:
-        """One for each thread at most, with their arguments bound."""
-        handed = list(zip(self._helpers, programs[1:], strict=False))
-        try:
-            for helper, program in handed:
-                helper.offer(program)
-            programs[0].run()
-        finally:
-            for helper, program in handed:
-                helper.collect(program)
-        for _, program in handed:
-            program.raise_failure()
+_team = _Team()
+
+
+def run_together(programs: Sequence[Program]) -> None:
+    """With their arguments bound. The calling thread takes part, and which one runs a program makes no difference."""
+    first, *others = programs
+    if not others:
+        return first.run()
+    _team.helpers += (Helper() for _ in others[len(_team.helpers) :])
+    handed = list(zip(_team.helpers, others, strict=False))
+    try:
+        for helper, program in handed:
+            helper.offer(program)
+        first.run()
+    finally:
+        for helper, program in handed:
+            helper.collect(program)
+    for program in others:
+        program.raise_failure()
+
+
+class Sweep:
+    """An elementwise function of long flat tensors, whose results replace the first of them.
+
+    It is shared among the threads that are at hand, so that each has its part in its own core's cache.
+    """
+
+    def __init__(self, function: TensorFunction, tensors: Sequence[Tensor], changed: int, arguments: int = 0) -> None:
+        """The function's last `arguments` are given in each call."""
+        count = max(1, min(1 + len(_team.helpers), len(tensors[0]) // SHORTEST_PART))
+
+        def compile_part(part: int) -> Program:
+            own = [tensor.tensor_split(count)[part] for tensor in tensors]
+            return compile_function(
+                lambda *given: function(*own, *(each.tensor_split(count)[part] for each in given)),
+                [tensors[0]] * arguments,
+                into=own[:changed],
+            )
+
+        self._parts = list(map(compile_part, range(count)))
+
+    def __call__(self, *arguments: Tensor) -> None:
+        for part in self._parts if arguments else ():
+            part.bind(arguments)
+        run_together(self._parts)
 
 
 @cache

@@ -49,14 +49,19 @@ class CostInInfo(VectorWrapper):
 
 
 def read_info(fields: Sequence[Field], info: dict[str, Any]) -> dict[str, float]:
-    shown = {field.key: _number(field, info[field.key]) for field in fields if field.key in info}
-    return {key: value for key, value in shown.items() if value is not None}
+    readings = {}
+    for field in fields:
+        if field.key in info and (number := _number(field, info[field.key])) is not None:
+            readings[field.key] = number
+    return readings
 
 
 def read_vector_info(fields: Sequence[Field], info: dict[str, Any], real: Array, ended: Array) -> Columns:
     """Where an env resets within its last step, what is in `final_info` comes first: the rest may be the reset's."""
     readings = {}
     for field in fields:
+        if isinstance(info, dict) and field.key not in info and "final_info" not in info:
+            continue
         try:
             final = _column(field, info.get("final_info"), real & ended)
             values = np.where(np.isnan(final), _column(field, info, real & np.isnan(final)), final)

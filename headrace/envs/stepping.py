@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.config.schema import EnvSettings
-from headrace.envs.drivers import Driver, make_driver
+from headrace.envs.drivers import Driver, NativeDriver, Outcome, make_driver
 from headrace.envs.faults import Faults
 from headrace.envs.info import Field, WrongInfo
 from headrace.errors import ConfigError
@@ -95,16 +95,14 @@ class EnvBatch:
         if starting := [member for member in self._members if member.driver.needs_reset]:
             first_seed = seed()
             seed_global_generators(first_seed)
-            self._observations = self._observations.copy()  # the last step's record still holds the old array
+            self._observations = self._observations.copy()  # a step's record may still hold the old array
             for member in starting:
                 self._reset(member, first_seed)
         return self._observations
 
     def step(self, actions: Array) -> Step:
-        sound = bool(np.isfinite(actions).all())
-        actions, following = self.spaces.to_env(actions), np.zeros_like(self._observations)
-        terminated, ended, real, failed = np.zeros((4, self.count), dtype=bool)
-        step = Step(np.zeros(self.count), following.copy(), terminated, ended, real, failed, info={})
+        sound = np.count_nonzero(np.isfinite(actions)) == actions.size
+        actions, failed, outcomes = self.spaces.to_env(actions), np.zeros(self.count, dtype=bool), []
         for member in self._members:
             rows = member.rows
             try:
@@ -113,21 +111,18 @@ class EnvBatch:
                 outcome = member.driver.step(actions[rows])
             except Exception as error:
                 self._refuse_if_never_right(member, error)
-                step.failed[rows] = True
+                failed[rows], outcome = True, self._no_step(rows)
                 self._discard(member, error)
             else:
-                step.reward[rows], step.next_observation[rows] = outcome.reward, outcome.next_observation
-                step.terminated[rows], step.ended[rows] = outcome.terminated, outcome.ended
-                step.real[rows], following[rows] = outcome.real, outcome.observation
-                for key, values in outcome.info.items():
-                    if key not in step.info:
-                        step.info[key] = np.full(self.count, np.nan)
-                    step.info[key][rows] = values
                 member.has_stepped = True
                 if member.faults.in_a_row:
-                    member.faults.note_step(ended=bool(step.ended[rows].any()))
-        self._observations = following
-        return step
+                    member.faults.note_step(ended=bool(np.any(outcome.ended)))
+            outcomes.append(outcome)
+        rewards, next_observations, *flags, observations, infos = zip(*outcomes, strict=True)
+        terminated, ended, real = np.array(flags).reshape(3, -1)
+        self._observations = np.concatenate(observations)
+        info = self._gathered(infos) if any(infos) else {}
+        return Step(np.array(rewards).ravel(), np.concatenate(next_observations), terminated, ended, real, failed, info)
 
     def render(self) -> Any:
         """Of the first env."""
@@ -138,6 +133,17 @@ class EnvBatch:
             member.faults.report()
             if not member.broken:
                 member.driver.close()
+
+    def _no_step(self, rows: slice) -> Outcome:
+        observations = np.zeros_like(self._observations[rows])
+        zeros = np.zeros(len(observations)) if isinstance(self._members[0].driver, NativeDriver) else np.float64(0)
+        return Outcome(zeros, observations, zeros > 0, zeros > 0, zeros > 0, observations, {})
+
+    def _gathered(self, infos: Sequence[dict[str, Any]]) -> Columns:
+        return {
+            key: np.array([info.get(key, np.nan) for info in infos], dtype=np.float64).ravel()
+            for key in {key: None for info in infos for key in info}
+        }
 
     def _reset(self, member: Member, first_seed: int) -> None:
         while True:

@@ -62,7 +62,7 @@ class Spaces(BaseModel, frozen=True):
         """A batch of actions as the env takes them."""
         space = self.action
         if space.discrete:
-            return actions.astype(np.int64) + space.start
+            return np.add(actions, space.start, dtype=np.int64)
         low, high = self.bounds
         return scale_actions(actions.astype(np.float64), low, high).astype(space.dtype).reshape(-1, *space.shape)
 

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Hashable
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from headrace.algorithms.base import Batch, Loss, LossFunction
-from headrace.compiler import Program, Team, Unsupported, compile_function
+from headrace.compiler import Program, Sweep, Unsupported, compile_function, run_together
 from headrace.compiler.machine import HAS_BFLOAT16
 from headrace.config.schema import LearnerSettings
 from headrace.errors import ConfigError
@@ -67,7 +67,6 @@ class Compiled(NamedTuple):
 
     shares: list[Program]
     reports: list[Report]
-    sums: list[Program]
 
 
 class GradientEngine:
@@ -81,10 +80,10 @@ class GradientEngine:
                     layer.in_bfloat16 = batch_size * layer.weight.numel() >= BFLOAT16_MIN_WORK
         worthwhile = min(cores, rows // THREAD_MIN_ROWS, rows * model.trainable_size // THREAD_MIN_WORK)
         self.threads = (settings.threads or max(1, worthwhile)) if self._compiles else 1
-        self._team = Team(self.threads)
         self._gradients = [torch.zeros_like(model.weights[: model.trainable_size]) for _ in range(self.threads)]
         self.gradient = self._gradients[0]
         self._compiled: dict[Hashable, Compiled | None] = {}
+        self._sums: dict[tuple[str, int], Sweep] = {}
 
     def prepare(self, groups: tuple[str, ...], batch: Batch, alone: bool = False) -> Compiled | None:
         """For these groups and batches of this form. None where they run as they are written."""
@@ -107,16 +106,15 @@ class GradientEngine:
             gradients, report = differentiate(self._model, groups, batch, self._batch_size)
             torch._foreach_copy_(self._places(self.gradient, groups), gradients)
             return [report]
-        columns = [column.contiguous() for column in batch.values()]
         for share in compiled.shares:
-            share.bind(columns)
-        self._team.run(compiled.shares)
-        if compiled.sums:
-            self._team.run(compiled.sums)
+            share.bind(batch.values())
+        run_together(compiled.shares)
+        for name in groups if len(compiled.shares) > 1 else ():
+            self._sum(name, len(compiled.shares))()
         return compiled.reports
 
     def _compile(self, groups: tuple[str, ...], batch: Batch, threads: int) -> Compiled:
-        threads, compiled = min(threads, len(batch["weight"])), Compiled([], [], [])
+        threads, compiled = min(threads, len(batch["weight"])), Compiled([], [])
         for thread, gradient in enumerate(self._gradients[:threads]):
             names: list[str] = []
 
@@ -129,15 +127,14 @@ class GradientEngine:
             places = self._places(gradient, groups)
             compiled.shares.append(program := compile_function(share, list(batch.values()), into=places))
             compiled.reports.append(dict(zip(names, program.results[len(places) :], strict=True)))
-            if threads > 1:
-                compiled.sums.append(self._compile_sum(groups, thread, threads))
         return compiled
 
-    def _compile_sum(self, groups: tuple[str, ...], thread: int, threads: int) -> Program:
-        """Of one thread's part of all the threads' gradients."""
-        slices, gradients = [self._model.slices[name] for name in groups], self._gradients[:threads]
-        parts = [[gradient[each].tensor_split(threads)[thread] for gradient in gradients] for each in slices]
-        return compile_function(lambda: tuple(map(partial(reduce, torch.add), parts)), [], [part[0] for part in parts])
+    def _sum(self, group: str, threads: int) -> Sweep:
+        """Of the threads' gradients, into the first."""
+        if (group, threads) not in self._sums:
+            parts = [gradient[self._model.slices[group]] for gradient in self._gradients[:threads]]
+            self._sums[group, threads] = Sweep(lambda *parts: (reduce(torch.add, parts),), parts, changed=1)
+        return self._sums[group, threads]
 
     def _places(self, gradient: Tensor, groups: tuple[str, ...]) -> list[Tensor]:
         """Each parameter's, in a buffer that is laid out like the weights."""

@@ -48,4 +48,5 @@ class Sampler:
         with self._metrics.phase("env"):
             step = self._envs.step(choice["action"])
         self.chunks.add(self._episodes.advance(observations, choice, step))
-        self.actor.restart(step.ended | ~step.real)
+        if np.count_nonzero(step.real > step.ended) < len(step.real):
+            self.actor.restart(step.ended | ~step.real)

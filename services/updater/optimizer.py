@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from headrace.algorithms.base import BETAS
-from headrace.compiler import Program, compile_function
+from headrace.compiler import Sweep
 from headrace.config.algorithms import AlgoSettings
 from headrace.model import Model
 from headrace.spaces import Array, Columns
@@ -15,8 +15,8 @@ from headrace.spaces import Array, Columns
 EPSILON = 1e-8
 
 
-def adamw(weights: Tensor, mean: Tensor, variance: Tensor, rates: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-    """The first three after a step (Loshchilov and Hutter 2019). `rates` has the bias corrections in it."""
+def adamw(rates: Tensor, weights: Tensor, mean: Tensor, variance: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
+    """The weights and moments after a step (Loshchilov and Hutter 2019). `rates` has the bias corrections in it."""
     decay, rate, correction = rates
     mean, variance = mean.lerp(gradient, 1 - BETAS[0]), variance.lerp(gradient * gradient, 1 - BETAS[1])
     return weights * decay - rate * mean / (variance.sqrt() * correction + EPSILON), mean, variance
@@ -73,10 +73,9 @@ class GroupOptimizer:
         step(gradient)
 
     @cached_property
-    def _compiled(self) -> tuple[Program, Array, Array]:
+    def _compiled(self) -> tuple[Sweep, Array, Array]:
         """It takes a fifth of the time of torch's fused step."""
-        state = self._weights, self._mean, self._variance
-        step = compile_function(partial(adamw, *state, self._rates), [self._weights], into=state)
+        step = Sweep(partial(adamw, self._rates), [self._weights, self._mean, self._variance], changed=3, arguments=1)
         return step, self._steps.numpy(), self._rates.numpy()
 
     def _descend_on_gpu(self, gradient: Tensor, progress: float) -> None:
@@ -90,7 +89,16 @@ class GroupOptimizer:
 
     def follow(self, updates: int) -> None:
         if self._target is not None and updates % self._target_period == 0:
-            self._target.lerp_(self._weights, self._tau)
+            self._move_target()
+
+    @cached_property
+    def _move_target(self) -> Callable[[], object]:
+        assert self._target is not None
+        if not self._target.is_cpu or self._tau == 1:
+            return partial(self._target.lerp_, self._weights, self._tau)
+        return Sweep(
+            lambda target, weights: (target.lerp(weights, self._tau),), [self._target, self._weights], changed=1
+        )
 
     def start_afresh(self, weights: Tensor) -> None:
         for tensor in (self._weights, *([] if self._target is None else [self._target])):

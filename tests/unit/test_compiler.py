@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from headrace.compiler import Team, Unsupported, compile_function
+from headrace.compiler import Sweep, Unsupported, compile_function, run_together
 
 EDGES = [0.0, -0.0, 1e-30, -1e-7, 1e-3, 0.3, -0.5, 1, -1, 2.5, -9, 20.5, -50, 88, 89, -110, 1e20, math.inf, -math.inf]
 
@@ -150,21 +150,24 @@ def test_random_draws_are_new_in_each_run_and_are_torch_s_own():
 
 def test_an_error_in_a_call_to_torch_reaches_the_caller_from_any_thread():
     table, good, bad = torch.arange(100.0), torch.tensor([3]), torch.tensor([100])
-    programs, team = [compile_function(lambda index: (table[index],), [good]) for _ in range(2)], Team(2)
+    programs = [compile_function(lambda index: (table[index],), [good]) for _ in range(2)]
     for indices in ((good, bad), (bad, good)):
         for program, index in zip(programs, indices, strict=True):
             program.bind([index])
         with pytest.raises(IndexError):
-            team.run(programs)
+            run_together(programs)
     assert programs[0](good)[0].item() == 3
 
 
 def test_a_team_runs_each_program_once_whoever_gets_to_it():
-    counts, team = torch.zeros(3, 5000), Team(3)
+    counts = torch.zeros(3, 17_001)
     programs = [compile_function(lambda row=row: (row + 1,), [], into=[row]) for row in counts]
     for _ in range(3000):
-        team.run(programs)
+        run_together(programs)
     assert (counts == 3000).all()
+    flat = counts.flatten()
+    Sweep(lambda ours, given: (ours + given,), [flat], changed=1, arguments=1)(steps := torch.arange(len(flat)).float())
+    assert flat.equal(3000 + steps)
 
 
 COUNTER = torch.zeros(())

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from support import small_config, small_model
 
 from headrace.model import Model
 from headrace.spaces import Spaces
-from headrace.transcription import transcribe
 
 NUMBERS, CLASSES = gym_spaces.Box(-3, 3, (5,)), gym_spaces.MultiDiscrete([3, 4])
 MIXED = gym_spaces.Dict(numbers=NUMBERS, classes=CLASSES)
@@ -24,7 +24,7 @@ MIXED = gym_spaces.Dict(numbers=NUMBERS, classes=CLASSES)
         ("dqn", CLASSES, {"algo.activation": "tanh", "algo.dueling": False}),
     ],
 )
-def test_numpy_acts_as_torch_does_with_new_weights_observations_noise_and_progress(
+def test_a_compiled_policy_acts_as_torch_does_with_new_weights_observations_noise_and_progress(
     algo, observation, more, monkeypatch
 ):
     discrete = algo not in ("sac", "td3", "fac")
@@ -51,11 +51,11 @@ def test_numpy_acts_as_torch_does_with_new_weights_observations_noise_and_progre
             np.testing.assert_allclose(values, expected[name].numpy(), atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize(
-    "function", [torch.erf, lambda x: x * float(x.sum(dim=0)), lambda x: x + torch.from_numpy(np.random.rand(2))]
-)
-def test_what_would_not_hold_for_other_inputs_or_has_no_numpy_form_is_not_transcribed(function):
-    assert transcribe(lambda x: {"y": function(x)}, torch.nn.Module(), np.ones(2)) is None
+def test_threads_that_share_a_policy_get_their_own_actions():
+    model, rows = small_model(small_config(algo={"hidden": [512, 512]})), np.float32([[[-1]], [[0]], [[1]]])
+    with ThreadPoolExecutor(3) as pool:
+        seen = list(pool.map(lambda row: {model.act(row).item() for _ in range(2000)}, rows))
+    assert seen == [{model.act(row).item()} for row in rows]
 
 
 def test_a_policy_that_has_acted_can_be_copied_and_pickled():
