@@ -74,10 +74,8 @@ class EpsilonGreedy:
         return max(floor, start + (floor - start) * env_steps / self._decay_steps)
 
     def perturb(self, actions: Array, env_steps: int) -> Array:
-        explores = self._random.random(len(actions)) < self.level(env_steps)
-        if not np.count_nonzero(explores):
-            return actions
-        return np.where(explores, self._space.uniform(len(actions), self._random), actions)
+        explores, picks = self._random.random((2, len(actions)))
+        return np.where(explores < self.level(env_steps), (picks * self._space.n).astype(np.int64), actions)
 
     def restart(self, envs: Array) -> None:
         pass

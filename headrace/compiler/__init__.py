@@ -7,7 +7,7 @@ In a small network torch's time goes on its calls and on memory, not on arithmet
     planning.py      gathers formulas into few kernels, and picks their layouts; products.py does so for matrices
     loops.py         writes a kernel's loops in LLVM's IR (code.py), with arithmetic.py inside them
     machine.py       has LLVM compile those for this processor
-    program.py       gives the kernels their memory, and runs them in one call, without the GIL
+    program.py       runs them in one call, without the GIL, in the memory that memory.py deals out
     team.py          runs several programs at once
 """
 

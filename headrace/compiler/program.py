@@ -1,7 +1,6 @@
 """Kernels and calls to torch, with their memory. A kernel is compiled once in a process, however many use it."""
 
 import ctypes
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -10,10 +9,9 @@ from torch import Tensor
 
 from headrace.compiler import machine
 from headrace.compiler.loops import Loops
+from headrace.compiler.memory import needed, share_memory
 from headrace.compiler.values import Buffer, Call, Kernel, Step, View
 
-ALIGNMENT = 16
-"""In numbers: a line of the cache."""
 STEP = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 
 # A table has each step's address, followed by those of its views. It ends with 0.
@@ -42,8 +40,8 @@ class Program:
     """Its `results` are the same tensors each time, and the next run overwrites them."""
 
     def __init__(self, steps: Sequence[Step], results: tuple[Tensor, ...]) -> None:
-        self.results, self.steps = results, _needed(steps)
-        self._places, size = _share_memory(self.steps)
+        self.results, self.steps = results, needed(steps)
+        self._places, size = share_memory(self.steps)
         self._scratch = torch.zeros(size)
         self._callbacks: list[object] = []
         self._failures: list[BaseException] = []
@@ -112,32 +110,6 @@ class Program:
 @cache
 def _runner() -> "ctypes._CFunctionType":
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(*machine.load(RUN, ["run"]))
-
-
-def _needed(steps: Sequence[Step]) -> list[Step]:
-    needed, read = [], set[Buffer]()
-    for step in reversed(steps):
-        if any(view.buffer in read or not view.buffer.is_scratch for view in step.writes()):
-            needed.append(step)
-            read |= {view.buffer for view in step.reads()}
-    return needed[::-1]
-
-
-def _share_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
-    """Each scratch buffer's place, and the size of all. One takes the place that was last freed, which is cached."""
-    used = [dict.fromkeys(v.buffer for v in (*step.writes(), *step.reads()) if v.buffer.is_scratch) for step in steps]
-    last = {buffer: number for number, buffers in enumerate(used) for buffer in buffers}
-    places: dict[Buffer, int] = {}
-    free, end = defaultdict[int, list[int]](list), 0
-    for number, buffers in enumerate(used):
-        for buffer in (buffer for buffer in buffers if buffer not in places):
-            if not free[buffer.size]:
-                free[buffer.size].append(end)
-                end += buffer.size + -buffer.size % ALIGNMENT
-            places[buffer] = free[buffer.size].pop()
-        for buffer in (buffer for buffer in buffers if last[buffer] == number):
-            free[buffer.size].append(places[buffer])
-    return places, end
 
 
 @cache

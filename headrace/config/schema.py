@@ -139,7 +139,8 @@ class ReplaySettings(Section):
 
 class LearnerSettings(Section):
     prefetch: PositiveCount | None = None
-    """Batches per request to replay. By default 32, or 4 if prioritized, and fewer where that would pass 16 MB."""
+    """Batches per request to replay. By default 32, 64 of small ones, or 4 if prioritized, and fewer where that would
+    pass 16 MB."""
     precision: Literal["auto", "float32"] = "auto"
     """`auto` multiplies wide hidden layers in bfloat16 on x86 processors that have it. Weights, first and last layers,
     and acting are always float32."""

@@ -39,8 +39,7 @@ class Process:
     def run(self, placement: Placement, index: int | None) -> None:
         """Runs until it is stopped, which raises `Stopped`."""
         runtime = self._runtime("updater" if placement in ("trainer", "single") else placement)
-        if placement in ("learner", "updater", "trainer", "single"):
-            keep_freed_memory()
+        keep_freed_memory()
         runtime.run(self._build(placement, runtime, index))
 
     def _build(self, placement: Placement, runtime: Runtime, index: int | None) -> Tick:

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgpack
 import numpy as np
 from pydantic import BaseModel, Field
 
 from headrace.errors import ConfigError
+from headrace.spaces import Array
 from headrace.wire.messages import BadMessage, Body, Id, Message
 
 PROTOCOL = 1
 MAX_HEADER_BYTES = 16_384
 DType = Literal["bool", "uint8", "int32", "int64", "float32", "float64"]
+_NAMES = {np.dtype(name): name for name in get_args(DType)}  # numpy takes its time to spell one
 
 
 class _Header(BaseModel):
@@ -22,6 +24,10 @@ class _Header(BaseModel):
     agent: Id
     body: Annotated[Body, Field(discriminator="kind")]
     arrays: list[tuple[str, DType, list[Id]]]
+
+
+def _usable(array: Array) -> Array:
+    return array if array.flags.behaved else array.copy()  # aligned, and can be written to
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Codec:
             "run": self.run,
             "agent": message.agent,
             "body": message.body.model_dump(),
-            "arrays": [(name, array.dtype.name, array.shape) for name, array in message.arrays.items()],
+            "arrays": [(name, _NAMES[array.dtype], array.shape) for name, array in message.arrays.items()],
         }
         return [msgpack.packb(header), *(np.ascontiguousarray(array).ravel() for array in message.arrays.values())]
 
@@ -49,7 +55,7 @@ class Codec:
         try:
             header = _Header.model_validate(msgpack.unpackb(packed_header))
             arrays = {
-                name: np.require(np.frombuffer(buffer, dtype).reshape(shape), requirements=["ALIGNED", "WRITEABLE"])
+                name: _usable(np.frombuffer(buffer, dtype).reshape(shape))
                 for (name, dtype, shape), buffer in zip(header.arrays, buffers, strict=True)
             }
         except (ValueError, TypeError) as error:

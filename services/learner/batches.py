@@ -1,6 +1,6 @@
 """From raw windows to the batches that losses take. The work is done per block, off the path of each update."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -21,14 +21,19 @@ class Batches:
         self.prefetcher = Prefetcher(config, config.layout(model.spaces), shards, random)
         self._taken = slice(0, 0)
         self._size = 0
+        self._ready: Iterator[Batch] = iter(())
 
     def take(self, ticket: Ticket) -> tuple[Batch, None]:
-        if self._taken.stop + ticket.rows > self._size:
+        start, rows = self._taken.stop, ticket.rows
+        if is_new := start + rows > self._size:
             self._raw = self.prefetcher.next_block()
             self._block = self._prepare(self._raw, ticket.progress)
-            self._taken, self._size = slice(0, 0), len(self._raw["row"])
-        self._taken = taken = slice(self._taken.stop, self._taken.stop + ticket.rows)
-        return {name: column[taken] for name, column in self._block.items()}, None
+            start, self._size = 0, len(self._raw["row"])
+        if is_new or rows != self._taken.stop - self._taken.start:  # all at once takes half the time of one by one
+            pieces = zip(*(column[start:].split(rows) for column in self._block.values()), strict=True)
+            self._ready = (dict(zip(self._block, piece, strict=True)) for piece in pieces)
+        self._taken = slice(start, start + rows)
+        return next(self._ready), None
 
     def in_hand(self) -> Batch:
         """The raw windows that the last batch came from."""

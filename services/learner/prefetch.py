@@ -12,13 +12,16 @@ from headrace.wire.messages import Message, Sampled, SampleRows, window_layout
 
 BLOCK_BYTES = 16 << 20
 UNIFORM_BATCHES = 32
+SMALL_BATCH, SMALL_BATCHES = 64, 64
+"""Up to that many rows, a request costs as much as ten updates, so it has more."""
 PRIORITIZED_BATCHES = 4
 """Fewer, because a priority takes effect only in blocks that are requested after it is known."""
 
 
 def block_rows(config: Config, layout: Layout) -> int:
     """Never less than a whole batch, which a learner takes while it is alone."""
-    usual = PRIORITIZED_BATCHES if config.replay.prioritized else UNIFORM_BATCHES
+    is_small = config.algo.batch_size <= SMALL_BATCH and config.topology.mode != "single"  # which uses few of a block
+    usual = PRIORITIZED_BATCHES if config.replay.prioritized else SMALL_BATCHES if is_small else UNIFORM_BATCHES
     updates = config.learner.prefetch or min(usual, BLOCK_BYTES // (row_bytes(layout) * config.rows_per_learner))
     fitting, batch = config.network.max_message_bytes // row_bytes(layout), config.algo.batch_size
     if batch > fitting:

@@ -67,16 +67,20 @@ class GroupOptimizer:
         if not self._weights.is_cpu:
             return self._descend_on_gpu(gradient, progress)
         step, steps, rates = self._compiled
-        steps += 1
-        lr, count = self.lr(progress), float(steps)
-        rates[:] = 1 - lr * self._weight_decay, lr / (1 - BETAS[0] ** count), (1 - BETAS[1] ** count) ** -0.5
+        steps[0] = count = steps.item() + 1
+        lr = self.lr(progress)
+        rates[0], rates[1], rates[2] = (
+            1 - lr * self._weight_decay,
+            lr / (1 - BETAS[0] ** count),
+            (1 - BETAS[1] ** count) ** -0.5,
+        )
         step(gradient)
 
     @cached_property
     def _compiled(self) -> tuple[Sweep, Array, Array]:
         """It takes a fifth of the time of torch's fused step."""
         step = Sweep(partial(adamw, self._rates), [self._weights, self._mean, self._variance], changed=3, arguments=1)
-        return step, self._steps.numpy(), self._rates.numpy()
+        return step, self._steps.numpy().reshape(1), self._rates.numpy()
 
     def _descend_on_gpu(self, gradient: Tensor, progress: float) -> None:
         self._steps.add_(1)

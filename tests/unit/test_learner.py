@@ -69,7 +69,7 @@ def test_td_errors_come_back_as_importance_weights(tmp_path, progress, beta):
 
 
 @pytest.mark.parametrize(
-    ("mode", "learners", "rows"), [("sync", 1, 1024), ("sync", 8, 128), ("sync", 32, 32), ("async", 8, 1024)]
+    ("mode", "learners", "rows"), [("sync", 1, 2048), ("sync", 8, 256), ("sync", 32, 64), ("async", 8, 2048)]
 )
 def test_a_block_lasts_as_many_updates_however_many_learners_there_are(mode, learners, rows):
     config = small_config(topology={"mode": mode, "learners": learners})
