@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.config.loading import load_config
 from headrace.config.schema import RUNS
+from headrace.launcher.nursery import Nursery
 from headrace.launcher.preflight import Preflight
 from headrace.launcher.supervisor import launch
 from headrace.runs.folder import RunFolder
@@ -45,10 +47,11 @@ def train(
     """
     if not isinstance(source, str | Path | Mapping | None):
         source = {"env": source}
-    preflight = Preflight()
-    config = load_config(source or {}, settings.items(), preflight.probe)
-    preflight.clear(config)
-    return Run(config.out, launch(config, preflight.examination.spaces, progress).model_dump())
+    with closing(Nursery()) as nursery:
+        preflight = Preflight()
+        config = load_config(source or {}, settings.items(), preflight.probe)
+        preflight.clear(config)
+        return Run(config.out, launch(config, preflight.examination.spaces, progress, nursery).model_dump())
 
 
 def session(

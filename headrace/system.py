@@ -4,11 +4,16 @@ import ctypes
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 36, 37
+
+CAN_ADOPT = sys.platform == "linux"
+_adopting = threading.Lock()
 
 
 def usable_cores() -> int:
@@ -54,3 +59,18 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
+
+@contextmanager
+def adopting_orphans() -> Iterator[None]:
+    """Meanwhile, a descendant whose parent ends becomes this process's child. Raises OSError where it cannot."""
+    if not CAN_ADOPT:
+        raise OSError("only Linux has subreapers")
+    libc, before = ctypes.CDLL(None), ctypes.c_int()
+    with _adopting:
+        if libc.prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(before)) or libc.prctl(_PR_SET_CHILD_SUBREAPER, 1):
+            raise OSError("prctl was refused")
+        try:
+            yield
+        finally:
+            libc.prctl(_PR_SET_CHILD_SUBREAPER, before.value)

@@ -1,6 +1,7 @@
 """`check` and `train`."""
 
 import signal
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from headrace.config.algorithms import ALGORITHMS
 from headrace.config.loading import load_config, parse_override
 from headrace.config.schema import Config
 from headrace.config.seed_sets import configs_for_seeds
+from headrace.launcher.nursery import Nursery
 from headrace.launcher.preflight import Preflight
 from headrace.launcher.supervisor import launch
 from headrace.results.intervals import describe_mean
@@ -62,14 +64,16 @@ def train(
         raise typer.BadParameter("give --seed or --seeds, not both")
     step_count = None if steps is None else parse_override(f"steps={steps}")[1]  # so that 1e5 works, as in a file
     preflight, changes = Preflight(), overrides(assignments, algo=algo, steps=step_count, seed=seed, name=name, out=out)
-    config = load_config(source, changes, preflight.probe)
-    configs = [config] if seeds is None else configs_for_seeds(config, seeds)
-    for each in configs:
-        RunFolder(each.out).check(each)
-    preflight.clear(*configs)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    summaries = [_train_one(each, preflight.examination.spaces) for each in configs]
+    with closing(Nursery()) as nursery:
+        config = load_config(source, changes, preflight.probe)
+        configs = [config] if seeds is None else configs_for_seeds(config, seeds)
+        for each in configs:
+            RunFolder(each.out).check(each)
+        preflight.clear(*configs)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
+        spaces = preflight.examination.spaces
+        summaries = [_train_one(each, spaces, nursery if each is configs[0] else None) for each in configs]
     scores = [summary.eval_return for summary in summaries if summary.eval_return is not None]
     if len(scores) > 1:
         typer.echo(
@@ -77,9 +81,9 @@ def train(
         )
 
 
-def _train_one(config: Config, spaces: Spaces) -> Summary:
+def _train_one(config: Config, spaces: Spaces, nursery: Nursery | None) -> Summary:
     try:
-        summary = launch(config, spaces, show_progress=True)
+        summary = launch(config, spaces, show_progress=True, nursery=nursery)
     except KeyboardInterrupt:
         typer.echo(f"Stopped. The same command resumes the run in {config.out}", err=True)
         raise typer.Exit(130) from None

@@ -11,6 +11,7 @@ from typing import IO, get_args
 from headrace.config.schema import Config, Role
 from headrace.errors import ConfigError, RunFailed, StoreDown
 from headrace.launcher.children import GAVE_UP, WRONG_CONFIG, Child, Ending, stop_all
+from headrace.launcher.nursery import Nursery
 from headrace.launcher.restarts import Milestones, Streak, next_pause
 from headrace.spaces import Spaces
 from headrace.store.board import Board
@@ -74,6 +75,11 @@ class Crew:
         self._told: set[str] = set()
         self._hushed = False
 
+    def start(self, nursery: Nursery) -> None:
+        """Replay first, since it does without torch, and so without the nursery."""
+        for post in sorted(self._posts, key=lambda post: post.placement != "replay"):
+            self._fill(post, None if post.placement == "replay" else nursery)
+
     def tend(self, milestones: Milestones) -> None:
         for post in self._posts:
             if post.streak.ends_at(milestones.of(post.placement)):
@@ -81,8 +87,7 @@ class Crew:
             if post.child and not post.child.is_working():
                 self._bury(post, post.child)
             if not post.child and time.monotonic() >= post.due_at:
-                post.child = Child((post.placement, post.index), self._config, self._lock, self._show, self._tell)
-                post.lives += 1
+                self._fill(post)
 
     def stop(self) -> list[str]:
         """Leaves no process. Returns the errors of those that could not save what they held."""
@@ -105,6 +110,10 @@ class Crew:
     def explain_all(self) -> None:
         for post in self._posts:
             self._explain(post)
+
+    def _fill(self, post: Post, nursery: Nursery | None = None) -> None:
+        post.child = Child((post.placement, post.index), self._config, self._lock, self._show, self._tell, nursery)
+        post.lives += 1
 
     def _bury(self, post: Post, child: Child) -> None:
         post.child, ending = None, child.end()  # before its successor starts, since a frozen one holds its locks

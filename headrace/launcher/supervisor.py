@@ -11,6 +11,7 @@ from headrace.config.schema import Config
 from headrace.envs.costs import Costs
 from headrace.errors import ConfigError, InUse, RunFailed, StoreDown
 from headrace.launcher.crew import Crew, plan
+from headrace.launcher.nursery import Nursery
 from headrace.launcher.progress import ProgressBar
 from headrace.launcher.restarts import Milestones
 from headrace.network import check_closed
@@ -25,11 +26,11 @@ from headrace.store.records import Control, Playing
 
 log = logging.getLogger(__name__)
 
-WATCH_SECONDS = 0.2
+WATCH_SECONDS = 0.1
 ORPHAN_SECONDS = 10.0
 
 
-def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
+def launch(config: Config, spaces: Spaces, show_progress: bool, nursery: Nursery | None = None) -> Summary:
     folder = RunFolder(config.out)
     folder.check(config)
     check_closed(config.network)
@@ -46,7 +47,7 @@ def launch(config: Config, spaces: Spaces, show_progress: bool) -> Summary:
         if config.last_step() <= config.replay.warmup and not config.algo.learns_from_queue:
             log.warning("No update will be made: all %d steps fall within replay.warmup.", config.steps)
         progress = ProgressBar(config, show_progress)
-        with supervising(config, spaces, plan(config), progress.print) as look, progress:
+        with supervising(config, spaces, plan(config), progress.print, nursery) as look, progress:
             control = None
             while not (control and control.finished):
                 if control := look():
@@ -73,7 +74,7 @@ def _outlast_orphans(folder: RunFolder) -> IO[bytes]:
 
 @contextmanager
 def supervising(
-    config: Config, spaces: Spaces, posts: dict[str, int], show: Callable[[str], None]
+    config: Config, spaces: Spaces, posts: dict[str, int], show: Callable[[str], None], nursery: Nursery | None = None
 ) -> Iterator[Callable[[], Control | None]]:
     """Calls to what it yields keep the services going, and each takes a moment. The caller locks the run."""
     folder = RunFolder(config.out)
@@ -86,6 +87,8 @@ def supervising(
         cleanup.callback(_tidy, config, folder, board, was_new=not folder.exists())
         crew = Crew(config, spaces, posts, board, crew_lock, show)
         try:
+            with closing(nursery or Nursery()) as first:
+                crew.start(first)
             yield partial(next, _watch(config, crew, board, show))
         except KeyboardInterrupt:
             for failure in crew.stop():

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import ExitStack, suppress
-from typing import TextIO, cast
+from typing import NoReturn, TextIO, cast
 
 from headrace.config.schema import Config, RecoverySettings
 from headrace.errors import ConfigError, RunFailed, Superseded
@@ -90,7 +90,11 @@ def main(placement: str, index: str, lifeline: str, messages: str, lock: str) ->
     return 0
 
 
-if __name__ == "__main__":
-    code = main(*sys.argv[1:])
+def run(*arguments: str) -> NoReturn:
+    code = main(*arguments)
     gc.freeze()  # as in `set_up_torch`
     sys.exit(code)
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])
