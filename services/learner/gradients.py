@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # Multiply-adds below which casting to bfloat16, or another thread, costs more than it saves.
 BFLOAT16_MIN_WORK = 1_000_000
 THREAD_MIN_WORK = 8_000_000
-THREAD_MIN_ROWS = 64
+THREAD_MIN_ROWS = 16
 
 Report = dict[str, Tensor]
 
