@@ -9,75 +9,74 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.workloads import DQN_TARGET_PERIOD, LEARNING_RATE, WARMUP, WORKLOADS
+from benchmarks.workloads import DQN_TARGET_PERIOD, LEARNING_RATE, WARMUP, Workload
 
-EVAL_EVERY = 5000
-EVAL_EPISODES = 10
+EVAL_EVERY, EVAL_EPISODES = 5000, 10
+TIMED_FROM, SETTLING_SECONDS = 2000, 1.5
+"""Headrace's step, and a peer's time after its first updates, by which compiling is over."""
 
 
-def run(library, workload, steps, seed=0, evaluate=False, **options):
-    """The clock at each 1,000th step (`seconds`), and the greedy return at each 5,000th (`returns`)."""
-    request = json.dumps([library, workload, steps, seed, evaluate, options])
+def in_own_process(task, *arguments, **options):
+    """`task` is a function of a module here. It gets plain data, and so gives it."""
+    module = sys.modules[task.__module__].__spec__.name
     with tempfile.TemporaryDirectory() as folder:
+        request = json.dumps([module, task.__name__, arguments, options])
         command = [sys.executable, "-m", "benchmarks.contenders", request, folder]
         finished = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TMPDIR": folder})
         if finished.returncode:
-            raise RuntimeError(f"{library} failed on {workload}:\n{finished.stderr}")
-        result = json.loads(Path(folder, "result.json").read_text())
-    return {name: {int(step): value for step, value in values.items()} for name, values in result.items()}
+            raise RuntimeError(f"{request} failed:\n{finished.stderr}")
+        return json.loads(Path(folder, "result.json").read_text())
 
 
-def train_headrace(workload, steps, seed, evaluate, folder, precision="auto"):
-    """Default topology. Its evaluator cannot be turned off, so what it plays during timed steps counts against it."""
-    import headrace
-
+def headrace_config(workload):
+    """What the peers lack is off."""
     algo = {"name": workload.algo, "hidden": workload.hidden, "batch_size": workload.batch_size, "lr": LEARNING_RATE}
-    if workload.algo == "td3":  # the peers have no such penalty
+    if workload.algo == "td3":
         algo |= {"saturation_penalty": 0}
-    if workload.algo == "dqn":  # the peers have plain DQN only
+    if workload.algo == "dqn":
         algo |= {"double": False, "dueling": False, "n_step": 1, "lr_schedule": "constant"}
         algo |= {"target_period": DQN_TARGET_PERIOD}
-    run = headrace.train(
-        workload.env,
-        algo=algo,
-        steps=steps,
-        seed=seed,
-        out=folder / "run",
-        device="cpu",
-        replay={"warmup": WARMUP},
-        learner={"precision": precision},
-        eval={"every": EVAL_EVERY, "episodes": EVAL_EPISODES},
-    )
-    with (run.path / "progress.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    return {
-        name: {row["env_steps"]: float(row[column]) for row in rows if row[column]}
-        for name, column in (("seconds", "wall_seconds"), ("returns", "eval_return"))
-    }
+    env = {"id": workload.env, "kwargs": workload.kwargs}
+    return {"env": env, "algo": algo, "device": "cpu", "replay": {"warmup": WARMUP}}
 
 
-def train_peer(library, workload, steps, seed, evaluate, threads=1, updates_per_call=1):
+def headrace_column(config, column, **settings):
+    """Of progress.csv, by step, from a run in the default topology."""
+    import headrace
+
+    with tempfile.TemporaryDirectory() as out:
+        run = headrace.train(config, out=out, progress=False, **settings)
+        with (run.path / "progress.csv").open() as file:
+            return {int(row["env_steps"]): float(row[column]) for row in csv.DictReader(file) if row[column]}
+
+
+def headrace_rate(workload, precision="auto"):
+    """Its evaluator cannot be turned off, so what that plays counts against it."""
+    every, last = min(EVAL_EVERY, workload.timed_steps), TIMED_FROM + workload.timed_steps
+    scoring = {"every": every, "episodes": EVAL_EPISODES * every // EVAL_EVERY}
+    # The run goes on past the timed steps, or the sampler, which works ahead, would rest during the last ones.
+    settings = {"steps": last + 400, "eval": scoring, "learner": {"precision": precision}}
+    clock = headrace_column(headrace_config(workload), "wall_seconds", **settings)
+    return workload.timed_steps / (clock[last] - clock[TIMED_FROM])
+
+
+def make_peer(library, workload, seed=0, threads=1, updates_per_call=1):
     if library == "sbx" and threads == 1:
         os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
         os.environ["NPROC"] = "1"
     import gymnasium as gym
     import numpy as np
-    import sbx
-    import stable_baselines3
     import torch
-    from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.noise import NormalActionNoise
 
     torch.set_num_threads(threads)
-    env, eval_env = gym.make(workload.env), gym.make(workload.env)
-    own = {}
+    env, own = gym.make(workload.env, **workload.kwargs), {}
     if workload.algo == "td3":
-        own = {
-            "action_noise": NormalActionNoise(np.zeros(env.action_space.shape), np.full(env.action_space.shape, 0.1))
-        }
+        shape = env.action_space.shape
+        own = {"action_noise": NormalActionNoise(np.zeros(shape), np.full(shape, 0.1))}
     if workload.algo == "dqn":
         own = {"target_update_interval": DQN_TARGET_PERIOD, "exploration_fraction": 0.2, "exploration_final_eps": 0.05}
-    model = getattr(sbx if library == "sbx" else stable_baselines3, workload.algo.upper())(
+    return getattr(__import__("sbx" if library == "sbx" else "stable_baselines3"), workload.algo.upper())(
         "MlpPolicy",
         env,
         learning_rate=LEARNING_RATE,
@@ -90,26 +89,44 @@ def train_peer(library, workload, steps, seed, evaluate, threads=1, updates_per_
         device="cpu",
         **own,
     )
-    result = {"seconds": {}, "returns": {}}
+
+
+def peer_rate(library, workload, seconds, **options):
+    """On the schedules of Headrace's timed run, which may end it sooner."""
+    workload = Workload(*workload)
+    model, marks = make_peer(library, workload, **options), []
 
     def on_step(*_):
-        step = model.num_timesteps
-        if step % 1000 == 0:
-            result["seconds"][step] = time.monotonic()
-        if evaluate and step % EVAL_EVERY == 0:
-            result["returns"][step] = float(evaluate_policy(model, eval_env, EVAL_EPISODES, warn=False)[0])
+        step, now = model.num_timesteps, time.monotonic()
+        if step >= WARMUP + 48 and step % 16 == 0:
+            marks.append((step, now))
+        return not marks or now < marks[0][1] + SETTLING_SECONDS + seconds
+
+    model.learn(TIMED_FROM + workload.timed_steps, callback=on_step)
+    first, last = next(mark for mark in marks if mark[1] >= marks[0][1] + SETTLING_SECONDS), marks[-1]
+    return (last[0] - first[0]) / (last[1] - first[1])
+
+
+def peer_returns(library, workload, seed):
+    """Greedy, every 5,000 steps."""
+    workload = Workload(*workload)
+    model, returns = make_peer(library, workload, seed), []
+    import gymnasium as gym
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    def on_step(*_):
+        if model.num_timesteps % EVAL_EVERY == 0:
+            env = gym.make(workload.env, **workload.kwargs)
+            returns.append(float(evaluate_policy(model, env, EVAL_EPISODES, warn=False)[0]))
         return True
 
-    model.learn(steps, callback=on_step)
-    return result
+    model.learn(workload.learning_steps, callback=on_step)
+    return returns
 
 
 def main(request, folder):
-    library, name, steps, seed, evaluate, options = json.loads(request)
-    if library == "headrace":
-        result = train_headrace(WORKLOADS[name], steps, seed, evaluate, Path(folder), **options)
-    else:
-        result = train_peer(library, WORKLOADS[name], steps, seed, evaluate, **options)
+    module, task, arguments, options = json.loads(request)
+    result = getattr(__import__(module, fromlist=[task]), task)(*arguments, **options)
     Path(folder, "result.json").write_text(json.dumps(result))
 
 

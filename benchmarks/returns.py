@@ -5,15 +5,29 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import fmean, stdev
 
-from benchmarks import contenders
+from benchmarks.contenders import (
+    EVAL_EPISODES,
+    EVAL_EVERY,
+    headrace_column,
+    headrace_config,
+    in_own_process,
+    peer_returns,
+)
 from benchmarks.workloads import WORKLOADS
 from headrace.system import usable_cores
 
 
 def curve(library, name, seed):
-    steps = WORKLOADS[name].learning_steps
-    returns = contenders.run(library, name, steps, seed, evaluate=True)["returns"]
-    return [returns[step] for step in range(contenders.EVAL_EVERY, steps + 1, contenders.EVAL_EVERY)]
+    workload = WORKLOADS[name]
+    if library != "headrace":
+        return in_own_process(peer_returns, library, workload, seed)
+    settings = {
+        "steps": workload.learning_steps,
+        "seed": seed,
+        "eval": {"every": EVAL_EVERY, "episodes": EVAL_EPISODES},
+    }
+    returns = headrace_column(headrace_config(workload), "eval_return", **settings)
+    return [returns[step] for step in range(EVAL_EVERY, workload.learning_steps + 1, EVAL_EVERY)]
 
 
 def mean_and_error(values):

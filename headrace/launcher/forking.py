@@ -50,4 +50,5 @@ if __name__ == "__main__":
     os.close(output)
     np.random.seed()  # or all would draw alike
     import_module("torch").default_generator.seed()
-    worker.run(*map(str, (*arguments, *others)))
+    sys.argv[1:] = map(str, (*arguments, *others))
+    worker.run()

@@ -48,10 +48,9 @@ def _measure(config: Config) -> tuple[float, float, float]:
         update={"topology": config.topology.model_copy(update={"samplers": 1, "learners": 1, "shards": 1})}
     )
     with closing(make_envs(config)) as envs, tempfile.TemporaryDirectory() as folder:
-        sampler, processor_seconds = (
-            Sampler(config, envs, (0, 0), 0, config.last_step(), Metrics("sampler")),
-            time.process_time(),
-        )
+        sampler = Sampler(config, envs, (0, 0), 0, config.last_step(), Metrics("sampler"))
+        sampler.step(config.replay.warmup)  # which compiles the policy
+        processor_seconds = time.process_time()
         rate, seconds = _rate(lambda: sampler.step(config.replay.warmup + sampler.chunks.rows), most=2000 // envs.count)
         busy = (time.process_time() - processor_seconds) / seconds
         shard = Shard(config, envs.spaces, Path(folder), sampler.chunks.rows)
@@ -61,7 +60,7 @@ def _measure(config: Config) -> tuple[float, float, float]:
         groups = tuple(name for name, group in model.groups.items() if group.loss)
         rows = config.algo.batch_size
         ticket = Ticket(incarnation=0, number=0, version=0, groups=groups, rows=rows, progress=0, report=False)
-        learner.compute(ticket)  # which records the graph
+        learner.compute(ticket)  # which compiles the losses
         return rate * envs.count, busy, _rate(lambda: learner.compute(ticket), most=2000)[0]
 
 

@@ -90,11 +90,11 @@ def main(placement: str, index: str, lifeline: str, messages: str, lock: str) ->
     return 0
 
 
-def run(*arguments: str) -> NoReturn:
-    code = main(*arguments)
+def run() -> NoReturn:
+    code = main(*sys.argv[1:])
     gc.freeze()  # as in `set_up_torch`
     sys.exit(code)
 
 
 if __name__ == "__main__":
-    run(*sys.argv[1:])
+    run()
