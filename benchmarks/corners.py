@@ -20,6 +20,7 @@ from headrace.policy import Policy
 from headrace.runs.folder import RunFolder
 from headrace.runs.shelf import Shelf
 from headrace.runs.status import read_status
+from headrace.system import keep_freed_memory
 
 LIMITED, TRACKING = "headrace.tasks:HalfCheetahSpeedLimit-v0", "headrace.tasks:PathTracking-v0"
 ALGORITHMS = {
@@ -132,6 +133,7 @@ def of_a_run(run, hidden, steps):
 
 
 def commands(_):
+    keep_freed_memory()  # as the updater does
     with tempfile.TemporaryDirectory() as out:
         usual, tenfold = (
             of_a_run(Path(out, str(n)), hidden, n) for hidden, n in zip(WIDTHS, (10**6, 10**7), strict=True)

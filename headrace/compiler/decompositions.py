@@ -142,6 +142,27 @@ def mv(matrix: Tensor, vector: Tensor) -> Tensor:
 
 
 @decomposes
+def convolution(x: Tensor, *others: Any) -> Tensor:
+    return torch.ops.aten.convolution(_channels_last(x), *others) if _has_channels_first(x) else NotImplemented
+
+
+@decomposes
+def convolution_backward(gradient: Tensor, x: Tensor, *others: Any) -> Any:
+    if not _has_channels_first(x):
+        return NotImplemented
+    return torch.ops.aten.convolution_backward(_channels_last(gradient), _channels_last(x), *others)
+
+
+def _has_channels_first(x: Tensor) -> bool:
+    return x.ndim == 4 and not x.is_contiguous(memory_format=torch.channels_last)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """oneDNN is then up to four times as fast."""
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+@decomposes
 def relu(x: Tensor) -> Tensor:
     return x.clamp(min=0)
 

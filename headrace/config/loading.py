@@ -26,6 +26,8 @@ Probe = Callable[[EnvSettings, float], Spaces]
 
 RECIPES = ("env", "eval.env", "algo.encoder", "algo.model")
 """Sections that may be given as just their `id`."""
+STEPS_PER_ENV_IN_A_CHUNK, LONGEST_USUAL_CHUNK = 16, 256
+"""A message costs as much as some tens of steps."""
 CRASHES_TO_TELL, LEAST_RISK = 5, 0.05
 """Ten episodes cannot show whether a policy crashes in under 5% of them."""
 
@@ -83,6 +85,12 @@ def load_config(
     if (limit := config.algo.limit) is not None and "episodes" not in config.eval.model_fields_set:
         episodes = max(config.eval.episodes, math.ceil(CRASHES_TO_TELL / max(limit, LEAST_RISK)))
         config = config.model_copy(update={"eval": config.eval.model_copy(update={"episodes": episodes})})
+    chunk = min(LONGEST_USUAL_CHUNK, STEPS_PER_ENV_IN_A_CHUNK * config.sampler.envs)
+    longer = {
+        key: max(chunk, getattr(config.sampler, key))
+        for key in {"chunk", "weights_every"} - config.sampler.model_fields_set
+    }
+    config = config.model_copy(update={"sampler": config.sampler.model_copy(update=longer)})
     out = config.out.expanduser() if settings.get("out") else _default_folder(config)
     return config.model_copy(update={"out": out.resolve()})
 

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 BFLOAT16_MIN_WORK = 1_000_000
 THREAD_MIN_WORK = 8_000_000
 THREAD_MIN_ROWS = 16
+WORK_PER_PIXEL = 256
 
 Report = dict[str, Tensor]
 
@@ -78,7 +79,8 @@ class GradientEngine:
             for layer in model.modules():
                 if isinstance(layer, InnerLinear):
                     layer.in_bfloat16 = batch_size * layer.weight.numel() >= BFLOAT16_MIN_WORK
-        worthwhile = min(cores, rows // THREAD_MIN_ROWS, rows * model.trainable_size // THREAD_MIN_WORK)
+        work = rows * (model.trainable_size + WORK_PER_PIXEL * model.spaces.observations.pixels)
+        worthwhile = min(cores, rows // THREAD_MIN_ROWS, work // THREAD_MIN_WORK)
         self.threads = (settings.threads or max(1, worthwhile)) if self._compiles else 1
         self._gradients = [torch.zeros_like(model.weights[: model.trainable_size]) for _ in range(self.threads)]
         self.gradient = self._gradients[0]

@@ -6,6 +6,8 @@ from headrace.spaces import Array
 
 FAN_OUT = 16
 """A wide tree has few levels to loop over in Python, and its inner nodes add about a byte per leaf."""
+WIDEST_TOP = 8192
+"""Up to this many nodes, going through them all takes less time than another level."""
 
 
 def padded(count: int) -> int:
@@ -16,47 +18,62 @@ class SumTree:
     def __init__(self, leaves: Array) -> None:
         """`leaves` is kept and written to. Its length is a multiple of FAN_OUT, and 0 marks an empty leaf."""
         self.leaves = leaves
-        self._sums = [leaves]
-        self._minima = [leaves]
-        nodes = len(leaves)
-        while nodes > 1:
-            nodes = padded(nodes) // FAN_OUT
-            self._sums.append(np.zeros(padded(nodes)))
-            self._minima.append(np.zeros(padded(nodes), dtype=leaves.dtype))
+        self._sums, self._minima = [leaves], [leaves]
+        while len(self._sums) == 1 or len(self._sums[-1]) > WIDEST_TOP:
+            nodes = padded(len(self._sums[-1]) // FAN_OUT)
+            self._sums.append(np.zeros(nodes))
+            self._minima.append(np.full(nodes, np.inf, dtype=leaves.dtype))
         self._refresh_above(np.flatnonzero(leaves))
 
     @property
     def total(self) -> float:
-        return float(self._sums[-1][0])
+        return float(self._sums[-1].sum())
 
     @property
     def minimum(self) -> float:
         """Of the leaves that are not empty."""
-        return float(self._minima[-1][0])
+        return float(self._minima[-1].min()) if self.total else 0.0
 
     def set(self, indices: Array, values: Array | float) -> None:
         self.leaves[indices] = values
         self._refresh_above(np.sort(indices))
 
     def draw(self, uniform: Array) -> Array:
-        remaining = uniform * self.total
-        nodes = np.zeros(len(uniform), dtype=np.int64)
-        each = np.arange(len(uniform))
+        if not len(uniform):
+            return np.zeros(0, dtype=np.int64)
+        order = np.argsort(uniform)  # in order, neighbours find the same nodes in the cache
+        top = np.concatenate([[0], self._sums[-1].cumsum()])
+        remaining = _below(uniform[order] * top[-1], top[-1])
+        nodes = top.searchsorted(remaining, side="right") - 1
+        remaining -= top[nodes]
+        each, cumulative = np.arange(len(nodes)), np.zeros((1 + FAN_OUT, len(nodes)))
         for level in reversed(self._sums[:-1]):
-            children = level.reshape(-1, FAN_OUT).take(nodes, axis=0)
-            cumulative = children.cumsum(axis=1, dtype=np.float64)
-            # Rounding must not carry a draw past the last child that has any mass.
-            remaining = np.clip(remaining, 0, np.nextafter(cumulative[:, -1], 0))
-            child = (cumulative > remaining[:, None]).argmax(axis=1)
-            remaining -= cumulative[each, child] - children[each, child]
-            nodes = nodes * FAN_OUT + child
-        return nodes
+            for child, masses in enumerate(_children(level, nodes)):
+                np.add(cumulative[child], masses, out=cumulative[child + 1])
+            remaining = _below(remaining, cumulative[-1])
+            passed = (cumulative[1:] <= remaining).sum(axis=0, dtype=np.uint8)
+            remaining -= cumulative[passed, each]
+            nodes = nodes * FAN_OUT + passed
+        drawn = np.empty_like(nodes)
+        drawn[order] = nodes
+        return drawn
 
     def _refresh_above(self, sorted_nodes: Array) -> None:
         """Sums are recomputed, never adjusted, so no rounding error builds up."""
         for level in range(len(self._sums) - 1):
             parents = sorted_nodes // FAN_OUT
             sorted_nodes = parents = parents[np.diff(parents, prepend=-1) > 0]
-            self._sums[level + 1][parents] = self._sums[level].reshape(-1, FAN_OUT)[parents].sum(1, dtype=np.float64)
-            minima = self._minima[level].reshape(-1, FAN_OUT)[parents]
-            self._minima[level + 1][parents] = np.where(minima > 0, minima, np.inf).min(axis=1)
+            masses = _children(self._sums[level], parents)
+            minima = _children(self._minima[level], parents) if level else np.where(masses > 0, masses, np.inf)
+            self._sums[level + 1][parents] = masses.sum(axis=0, dtype=np.float64)
+            self._minima[level + 1][parents] = minima.min(axis=0)
+
+
+def _children(level: Array, parents: Array) -> Array:
+    """A column for each parent, since numpy is slow along short rows."""
+    return level.reshape(-1, FAN_OUT).take(parents, axis=0).T.copy()
+
+
+def _below(remaining: Array, total: Array) -> Array:
+    """Rounding must not carry a draw past the last child that has any mass."""
+    return np.minimum(remaining, total * (1 - 2**-52))

@@ -101,6 +101,7 @@ DIFFERENTIABLE = {
     "masks": lambda x: torch.where((x > 0) & ~(x > 1) | (x < -1), x, 0.5).masked_fill(x.abs() < 0.1, 2),
     "written_into": lambda x: writes_into_views(x[0]),
     "left_to_torch": lambda x: functional.conv1d(x.tanh(), x[:3, :, :2]).relu().sort().values.cumsum(1).flip(0),
+    "images": lambda x: functional.conv2d(x.view(5, 2, 3, 19), x[:4, :4, :2].reshape(4, 2, 2, 2)).relu().flatten(1) * 2,
     "in_place": lambda x: (x * 2).add_(x[0], alpha=3).sigmoid().clone().transpose_(0, 1).lerp(x[0, 0], 0.3),
     "repeated": lambda x: x[0].repeat(2, 1).expand(3, -1, -1) @ x[1, 0],
 }
