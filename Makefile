@@ -4,7 +4,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: train test lint docs dashboard trial-compose trial-kubernetes soak bench bench-samplers bench-returns bench-learning \
-	bench-limits bench-model bench-parts bench-gateway bench-meta
+	bench-limits bench-model bench-parts bench-gateway bench-meta bench-scaling bench-corners \
+	bench-speed bench-solve bench-throughput bench-on_policy
 
 train: .venv/has-headrace
 	$(BIN)/headrace train configs/pendulum-sac.yaml
@@ -35,15 +36,12 @@ soak: .venv/has-dev
 bench-samplers: .venv/has-dev
 	$(BIN)/python -m benchmarks.samplers $(ARGS)
 
-bench: .venv/has-bench
-	$(BIN)/python -m benchmarks.speed $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks.on_policy)
+.NOTPARALLEL:
+bench: bench-speed bench-solve bench-throughput bench-corners bench-on_policy
 
-bench-returns: .venv/has-bench
-	$(BIN)/python -m benchmarks.returns $(ARGS)
-
-bench-learning: .venv/has-bench
-	$(BIN)/python -m benchmarks.learning $(ARGS)
+bench-speed bench-solve bench-throughput bench-corners bench-on_policy bench-scaling bench-returns bench-learning: \
+		bench-%: .venv/has-bench
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 bench-limits bench-model bench-parts bench-gateway bench-meta: bench-%: .venv/has-all
 	$(BIN)/python -m benchmarks.$* $(ARGS)

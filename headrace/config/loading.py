@@ -26,7 +26,7 @@ Probe = Callable[[EnvSettings, float], Spaces]
 
 RECIPES = ("env", "eval.env", "algo.encoder", "algo.model")
 """Sections that may be given as just their `id`."""
-STEPS_PER_ENV_IN_A_CHUNK, LONGEST_USUAL_CHUNK = 16, 256
+STEPS_PER_ENV_IN_A_CHUNK, LONGEST_USUAL_CHUNK = 32, 512
 """A message costs as much as some tens of steps."""
 CRASHES_TO_TELL, LEAST_RISK = 5, 0.05
 """Ten episodes cannot show whether a policy crashes in under 5% of them."""

@@ -99,7 +99,7 @@ class SamplerSettings(Section):
     """Per sampler, stepped as one batch."""
     chunk: PositiveCount = 64
     """Steps per message to replay, rounded up to whole steps of all envs. Except in `single`, a slow env sends what it
-    has every 0.5 s. With many envs the default is 16 for each, up to 256."""
+    has every 0.5 s. With many envs the default is 32 for each, up to 512."""
     weights_every: PositiveCount = 64
     """A sampler takes the newest weights between chunks, once it has made this many steps. A chunk is never longer.
     Its default grows like the chunk's."""

@@ -29,7 +29,7 @@ class Field(NamedTuple):
 
 def with_cost_in_info(result: Any) -> Any:
     """Safety-Gymnasium's step has six values, with the cost third. It may also come last."""
-    if not isinstance(result, tuple | list) or len(result) != 6:
+    if not isinstance(result, (tuple, list)) or len(result) != 6:
         return result
     values = list(result)
     cost = values.pop(2 if isinstance(values[-1], dict) else 5)

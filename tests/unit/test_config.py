@@ -175,3 +175,12 @@ def test_the_reference_is_what_the_settings_say():
         )
         keys = [key for key in keys if not key.startswith("algo.groups.")]  # one row stands for all of them
         assert [key for key in keys if f"`{key.removesuffix('.id')}`" not in page and f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("sampler", "chunk", "weights_every"),
+    [({}, 64, 64), ({"envs": 4}, 128, 128), ({"envs": 999}, 512, 512), ({"envs": 16, "chunk": 20}, 20, 512)],
+)
+def test_chunks_grow_with_the_envs_unless_they_are_set(sampler, chunk, weights_every):
+    config = load_config({"env": "Pendulum-v1", "sampler": sampler})
+    assert (config.sampler.chunk, config.sampler.weights_every) == (chunk, weights_every)
