@@ -42,7 +42,7 @@ def examine_plant(plant: Plant, windows: Batch, horizon: int) -> Iterator[str]:
     paths = (f"from the {name} to the {' and the '.join(inputs)}" for name, inputs in reaches.items())
     yield f"Gradients pass {'; '.join(paths)}."
     if not plant.can_be_recorded:
-        yield "It branches on values, indexes by them or leaves torch, so it cannot be recorded, and will be slower."
+        yield "It branches on values, masks by them, uses float64 or leaves torch, so it cannot be compiled: it is slower."
 
 
 def _checked_call(plant: Plant, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

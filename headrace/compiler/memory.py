@@ -3,10 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from headrace.compiler.values import Buffer, Kernel, Step
-
-ALIGNMENT = 16
-"""In numbers: a line of the cache."""
+from headrace.compiler.values import CACHE_LINE, Buffer, Kernel, Step
 
 
 def needed(steps: Sequence[Step]) -> list[Step]:
@@ -51,7 +48,7 @@ def share_memory(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
         for buffer in (buffer for buffer in buffers if buffer not in places):
             if not free[buffer.size]:
                 free[buffer.size].append(end)
-                end += buffer.size + -buffer.size % ALIGNMENT
+                end += buffer.size + -buffer.size % CACHE_LINE
             places[buffer] = free[buffer.size].pop()
         for buffer in (buffer for buffer in buffers if last[buffer] == number):
             free[buffer.size].append(places[buffer])

@@ -138,7 +138,7 @@ class Translation:
         try:
             return rearranged(value, view)
         except RuntimeError:  # our layout has no such view
-            self.plan.store([(copy := scratch(shape, range(len(shape))), value)])
+            self.plan.store([(copy := _scratch_like(source.contiguous()), value)])
             return copy.through(view)
 
     def _cast(self, value: Value, dtype: torch.dtype, result: Tensor) -> Value:

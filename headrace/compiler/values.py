@@ -9,6 +9,10 @@ from torch import Tensor
 
 Shape = tuple[int, ...]
 
+CACHE_LINE = 16
+CLASHING_STRIDE = 512
+"""In numbers. Rows that lie a multiple of this apart would all compete for the same few lines of the cache."""
+
 
 class Unsupported(Exception):
     """The function does something that cannot be compiled."""
@@ -103,6 +107,7 @@ def scratch(shape: Shape, order: Sequence[int]) -> View:
     """`order` has the axes, outermost first. Any other gets the stride 0."""
     strides, size = [0] * len(shape), 1
     for axis in reversed(order):
+        size += CACHE_LINE * (len(order) == 2 and size % CLASHING_STRIDE == 0)
         strides[axis], size = size, size * shape[axis]
     return View(Buffer(size), shape, _plain(shape, strides))
 

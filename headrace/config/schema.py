@@ -143,10 +143,10 @@ class LearnerSettings(Section):
     """Batches per request to replay. By default 32, 64 of small ones, or 4 if prioritized, and fewer where that would
     pass 16 MB."""
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` multiplies wide hidden layers in bfloat16 on x86 processors that have it. Weights, first and last layers,
+    """`auto` multiplies wide hidden layers in bfloat16 on processors with AVX-512 BF16. Weights, first and last layers,
     and acting are always float32."""
     trace: bool = True
-    """On a CPU, run the losses as a recorded graph. Turn it off to debug one."""
+    """On a CPU, [compile](architecture.md#the-compiler) the losses. Turn it off to debug one."""
     threads: PositiveCount | None = None
     """CPU threads that share a batch's rows. By default it depends on the network's size."""
 

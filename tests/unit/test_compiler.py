@@ -47,7 +47,17 @@ def test_each_function_of_one_number_is_right_from_tiny_to_infinite_and_passes_n
 
 @pytest.mark.parametrize(
     ("rows", "terms", "columns"),
-    [(1, 1, 1), (64, 4, 128), (37, 23, 70), (2, 130, 3), (130, 1, 5), (1, 50, 33), (70, 66, 1), (3, 7, 200)],
+    [
+        (1, 1, 1),
+        (64, 4, 128),
+        (37, 23, 70),
+        (2, 130, 3),
+        (130, 1, 5),
+        (1, 50, 33),
+        (70, 66, 1),
+        (3, 7, 200),
+        (512, 9, 512),
+    ],
 )
 def test_products_of_any_shape_and_layout(rows, terms, columns):
     def layers(x, w, turned, bias):
@@ -110,6 +120,10 @@ DIFFERENTIABLE = {
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_an_operation_and_its_gradient(name):
     agree(with_gradients(DIFFERENTIABLE[name]), (5, 6, 19))
+
+
+def test_rows_that_are_padded_in_memory_can_be_seen_in_any_shape():
+    agree(lambda x, w: ((x @ w).exp().view(-1, 4, 8), (x @ w).t().flatten()), (512, 2), (2, 512))
 
 
 def test_long_sums_in_either_direction():
