@@ -50,7 +50,7 @@ def rollout():
     states = torch.tensor(gym.make_vec(TRACKING, 256).reset(seed=0)[0].copy())
     batch = dict.fromkeys(("observation", "next_observation", "raw_observation"), states)
     batch |= dict.fromkeys(("weight", "reward", "model_weight"), torch.ones(256))
-    for name, changes in {"as written": {"trace": False}, "2 threads": {"threads": 2}, "recorded": {}}.items():
+    for name, changes in {"as written": {"trace": False}, "2 threads": {"threads": 2}, "compiled": {}}.items():
         engine = GradientEngine(model, config.learner.model_copy(update={"threads": 1} | changes), 256, 256, cores=2)
         took = seconds(lambda engine=engine: engine.compute(("policy",), batch), 10)
         print(f"The gradient of 25 steps, 2×256, 256 rows, {name}: {1e3 * took:.1f} ms")

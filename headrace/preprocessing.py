@@ -34,7 +34,7 @@ class Preprocessor(nn.Module):
             return self._scaled(values.float())
         numbers, indices, pixels = values.float().split([self._numbers, self._indices, self._pixels], dim=-1)
         parts = [self._scaled(numbers)] if self._numbers else []
-        if self._indices:  # not `one_hot`, whose check of the values cannot be traced
+        if self._indices:  # not `one_hot`, whose check of the values cannot be compiled
             parts.append((indices.index_select(-1, self.index_of_input) == self.class_of_input).float())
         if self._pixels:
             parts.append(pixels / 255)

@@ -1,4 +1,4 @@
-"""An LSTM from plain operations, which can be differentiated twice, recorded and exported."""
+"""An LSTM from plain operations, which can be differentiated twice, compiled and exported."""
 
 import torch
 from torch import Tensor, nn

@@ -54,7 +54,7 @@ def claim_disk_space(path: Path, size: int) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from returning each batch's memory to the kernel, only to fault them in again."""
+    """Stops glibc from returning each batch's memory to the kernel, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

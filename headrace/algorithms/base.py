@@ -31,7 +31,7 @@ class Loss(NamedTuple):
 
 
 LossFunction = Callable[[Batch], Loss]
-"""Pure, and free of branches on tensor values, so that it can be traced. Randomness comes in with the batch."""
+"""Pure, and free of branches on tensor values, so that it can be compiled. Randomness comes in with the batch."""
 
 
 BETAS = (0.9, 0.999)
@@ -138,11 +138,11 @@ class Algorithm(nn.Module, ABC):
         return 0
 
     def schedules(self, updates: int, progress: float) -> dict[str, float]:
-        """Values that follow the run's counters. Each is a column of the batch, so a recorded loss sees it change."""
+        """Values that follow the run's counters. Each is a column of the batch, so a compiled loss sees it change."""
         return {}
 
-    def can_be_recorded(self, batch: Batch) -> bool:
-        """False where a loss runs code of the user's whose recording would not hold for other batches."""
+    def can_be_compiled(self, batch: Batch) -> bool:
+        """False where a loss runs code of the user's whose compiled form would not hold for other batches."""
         return True
 
     def draws_at_random(self, batch: Batch) -> bool:

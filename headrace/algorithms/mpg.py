@@ -52,8 +52,8 @@ class Mpg(Td3):
         if self.settings.model:
             yield from examine_plant(self.plant, windows, self.settings.horizon)
 
-    def can_be_recorded(self, batch: Batch) -> bool:
-        return "model_weight" not in batch or self.plant.can_be_recorded
+    def can_be_compiled(self, batch: Batch) -> bool:
+        return "model_weight" not in batch or self.plant.can_be_compiled
 
     def draws_at_random(self, batch: Batch) -> bool:
         return "model_weight" in batch and self.plant.is_random

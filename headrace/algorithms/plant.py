@@ -16,7 +16,7 @@ from headrace.spaces.pair import scale_actions
 
 class Plant:
     is_random = False
-    can_be_recorded = True
+    can_be_compiled = True
     """`examine_plant` finds out both."""
 
     def __init__(self, recipe: Plugin, spaces: Spaces, device: torch.device) -> None:

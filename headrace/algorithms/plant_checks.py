@@ -8,10 +8,11 @@ from torch import Tensor
 
 from headrace.algorithms.base import WARNING, Batch
 from headrace.algorithms.plant import Plant
-from headrace.compiler import Unsupported, compile_function
+from headrace.compiler import TensorFunction, Unsupported, compile_function
 from headrace.imports import describe_error
 
 MOST_ROWS, MOST_LINES = 2000, 12
+ROUNDING = 1e-3
 DIVERGING = 0.01
 """The share of rollouts from which most batches would hold one."""
 OUTPUTS, INPUTS = ("next observation", "reward"), ("observation", "action")
@@ -27,7 +28,7 @@ def examine_plant(plant: Plant, windows: Batch, horizon: int) -> Iterator[str]:
     state, action = state.detach(), action.detach()
     _roll_out(plant, state, action, horizon)
     plant.is_random = not all(map(torch.equal, outputs, plant.call(state, action)))
-    plant.can_be_recorded = not state.is_cpu or _replays_truly(plant, state, action)
+    plant.can_be_compiled = not state.is_cpu or _compiles_truly(plant, state, action)
 
     yield f"Model: {plant.name}, on {len(state)} real steps. Root mean square of its one-step error:"
     following, reward = (output.detach().reshape(len(state), -1) for output in outputs)
@@ -41,8 +42,8 @@ def examine_plant(plant: Plant, windows: Batch, horizon: int) -> Iterator[str]:
         yield f"{WARNING}algo.model: its reward is further from the env's than 0 is; is its sign right?"
     paths = (f"from the {name} to the {' and the '.join(inputs)}" for name, inputs in reaches.items())
     yield f"Gradients pass {'; '.join(paths)}."
-    if not plant.can_be_recorded:
-        yield "It branches on values, masks by them, uses float64 or leaves torch, so it cannot be compiled: it is slower."
+    if not plant.can_be_compiled:
+        yield "It branches on values, masks by them, uses float64 or leaves torch, so it runs slowly, as it is."
 
 
 def _checked_call(plant: Plant, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,19 +98,26 @@ def _roll_out(plant: Plant, state: Tensor, action: Tensor, horizon: int) -> None
             )
 
 
-def _replays_truly(plant: Plant, state: Tensor, action: Tensor) -> bool:
-    """Whether it can be compiled, and has no counter or random draw outside torch, which that would freeze."""
+def _compiles_truly(plant: Plant, state: Tensor, action: Tensor) -> bool:
+    """Whether it has no counter or random draw outside torch, and its program holds for other rows too."""
 
-    def seeded() -> tuple[Tensor, Tensor]:
+    def with_gradient(state: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        inputs = state.detach().requires_grad_(), action.detach().requires_grad_()
+        following, reward = plant.step(*inputs)
+        return following, reward, *torch.autograd.grad(following.sum() + reward.sum(), inputs)
+
+    def seeded(function: TensorFunction) -> tuple[Tensor, ...]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return plant.step(state, action)
+            return function(state.flip(0), action.flip(0))
 
     try:
-        compile_function(plant.step, [state, action])
+        compiled = seeded(compile_function(with_gradient, [state, action]))
     except Unsupported:
         return False
-    return all(map(torch.equal, seeded(), seeded()))
+    once, again = seeded(with_gradient), seeded(with_gradient)
+    is_close = all((ours - own).norm() <= ROUNDING * own.norm() for ours, own in zip(compiled, once, strict=True))
+    return is_close and all(map(torch.equal, once, again))
 
 
 def _rms(values: Tensor) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`check` and `train`."""
 
 import signal
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -18,6 +19,8 @@ from headrace.results.intervals import describe_mean
 from headrace.runs.folder import RunFolder
 from headrace.runs.summary import Summary
 from headrace.spaces import Spaces
+
+DOUBLE_PRESS_SECONDS = 3.0
 
 SourceArgument = Annotated[
     str, typer.Argument(metavar="ENV|CONFIG.yaml", help="An env's id or import path, or a file.")
@@ -64,14 +67,13 @@ def train(
         raise typer.BadParameter("give --seed or --seeds, not both")
     step_count = None if steps is None else parse_override(f"steps={steps}")[1]  # so that 1e5 works, as in a file
     preflight, changes = Preflight(), overrides(assignments, algo=algo, steps=step_count, seed=seed, name=name, out=out)
+    _stop_on_signals()
     with closing(Nursery()) as nursery:
         config = load_config(source, changes, preflight.probe)
         configs = [config] if seeds is None else configs_for_seeds(config, seeds)
         for each in configs:
             RunFolder(each.out).check(each)
         preflight.clear(*configs)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.default_int_handler)
         spaces = preflight.examination.spaces
         summaries = [_train_one(each, spaces, nursery if each is configs[0] else None) for each in configs]
     scores = [summary.eval_return for summary in summaries if summary.eval_return is not None]
@@ -79,6 +81,22 @@ def train(
         typer.echo(
             f"Score over the seeds: {describe_mean(scores)}\nCompare them with: headrace plot {configs[0].out.parent}"
         )
+
+
+def _stop_on_signals() -> None:
+    """A second one cuts the save short, but not if it comes as a double press does."""
+    times: list[float] = []
+
+    def stop(*_: object) -> None:
+        times.append(time.monotonic())
+        if len(times) > 1:
+            if times[-1] < times[0] + DOUBLE_PRESS_SECONDS:
+                return
+            typer.echo("Not waiting for the save: what was learned since the last checkpoint may be lost.", err=True)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
 
 
 def _train_one(config: Config, spaces: Spaces, nursery: Nursery | None) -> Summary:

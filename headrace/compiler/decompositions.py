@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 MOST_CHOICES = 64
-"""Picking is done by comparing each index with each place, so that none can lead outside a tensor."""
+"""For `index_select`, whose work here is the choices times the indices."""
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
@@ -25,6 +25,12 @@ def decomposes(function: Callable[..., Any]) -> Callable[..., Any]:
 def _places(like: Tensor, dim: int) -> Tensor:
     """0, 1, … along that axis."""
     return torch.arange(like.shape[dim]).view(-1, *[1] * (like.ndim - 1 - dim % like.ndim))
+
+
+def _pick(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """It compares each index with each place, so none can lead outside the tensor. One that is no place gives NaN."""
+    picked = torch.where(index == _places(x, dim), x, 0).sum(dim, keepdim=True)
+    return torch.where((index < 0) | (index >= x.shape[dim]), math.nan, picked)
 
 
 def _first(values: Tensor, best: Tensor, dim: int, keepdim: bool) -> Tensor:
@@ -84,7 +90,7 @@ def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 @decomposes
 def pow_(x: Any, exponent: Any) -> Tensor:
     powers: dict[float, Callable[[], Tensor]] = {1: x.clone, 2: lambda: x * x, 3: lambda: x * x * x, 0.5: x.sqrt}
-    return powers[exponent]()
+    return NotImplemented if isinstance(exponent, Tensor) or exponent not in powers else powers[exponent]()
 
 
 @decomposes
@@ -143,17 +149,17 @@ def mv(matrix: Tensor, vector: Tensor) -> Tensor:
 
 @decomposes
 def convolution(x: Tensor, *others: Any) -> Tensor:
-    return torch.ops.aten.convolution(_channels_last(x), *others) if _has_channels_first(x) else NotImplemented
+    return torch.ops.aten.convolution(_channels_last(x), *others) if _is_in_a_slow_layout(x) else NotImplemented
 
 
 @decomposes
 def convolution_backward(gradient: Tensor, x: Tensor, *others: Any) -> Any:
-    if not _has_channels_first(x):
+    if not _is_in_a_slow_layout(x):
         return NotImplemented
     return torch.ops.aten.convolution_backward(_channels_last(gradient), _channels_last(x), *others)
 
 
-def _has_channels_first(x: Tensor) -> bool:
+def _is_in_a_slow_layout(x: Tensor) -> bool:
     return x.ndim == 4 and not x.is_contiguous(memory_format=torch.channels_last)
 
 
@@ -194,7 +200,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 
 @decomposes
 def softplus_backward(gradient: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
-    return gradient * (x * beta).sigmoid()
+    return torch.where(x * beta > threshold, gradient, gradient * (x * beta).sigmoid())
 
 
 @decomposes
@@ -289,14 +295,14 @@ def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
 def max_(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Tensor):
         return x.maximum(dim)
-    return x.amax() if dim is None else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
+    return x.amax() if dim is None else (x.amax(dim, keepdim), x.float().argmax(dim, keepdim))
 
 
 @decomposes
 def min_(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Tensor):
         return x.minimum(dim)
-    return x.amin() if dim is None else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
+    return x.amin() if dim is None else (x.amin(dim, keepdim), x.float().argmin(dim, keepdim))
 
 
 # Picking and placing
@@ -309,9 +315,7 @@ def stack(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @decomposes
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    if not _is_one_per_line(x, dim, index):
-        return NotImplemented
-    return torch.where(index == _places(x, dim), x, 0).sum(dim, keepdim=True)
+    return _pick(x, dim, index) if x.is_floating_point() and _is_one_per_line(x, dim, index) else NotImplemented
 
 
 @decomposes
@@ -330,10 +334,9 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 @decomposes
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    if x.shape[dim] > MOST_CHOICES or index.ndim != 1:
+    if x.shape[dim] > MOST_CHOICES or index.ndim != 1 or not x.is_floating_point():
         return NotImplemented
-    lines = x.movedim(dim, -1).unsqueeze(-2)
-    return torch.where(index.unsqueeze(1) == torch.arange(x.shape[dim]), lines, 0).sum(-1).movedim(-1, dim)
+    return _pick(x.movedim(dim, -1).unsqueeze(-2), -1, index.unsqueeze(1)).squeeze(-1).movedim(-1, dim)
 
 
 @decomposes

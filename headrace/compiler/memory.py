@@ -12,7 +12,7 @@ def needed(steps: Sequence[Step]) -> list[Step]:
     read: dict[Buffer, tuple[int, int]] = {}  # the first and the last place
     for step in reversed(steps):
         places = step.writes()
-        if not any(place.buffer in read or not place.buffer.is_scratch for place in places):
+        if places and not any(place.buffer in read or not place.buffer.is_scratch for place in places):
             continue
         if isinstance(step, Kernel) and len(places) == 1 and places[0].buffer.is_scratch:
             step = _trimmed(step, *read[places[0].buffer])

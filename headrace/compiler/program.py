@@ -44,7 +44,7 @@ class Program:
         self._places, size = share_memory(self.steps)
         self._scratch = torch.zeros(size)
         self._callbacks: list[object] = []
-        self._failures: list[BaseException] = []
+        self.failures: list[BaseException] = []
         kernels = iter(_compile([step for step in self.steps if isinstance(step, Kernel)]))
         table: list[int] = []
         self._open_slots: list[tuple[int, int, int]] = []
@@ -78,8 +78,8 @@ class Program:
 
     def raise_failure(self) -> None:
         """That of a call to torch, which cannot pass through machine code."""
-        if self._failures:
-            raise self._failures.pop()
+        if self.failures:
+            raise self.failures.pop()
 
     def _locate(self, view: View) -> tuple[Tensor, int]:
         if view.buffer.tensor is None:
@@ -92,7 +92,7 @@ class Program:
 
     def _callback(self, call: Call) -> int:
         inputs, outputs = ([self._tensor(view) for view in views] for views in (call.reads(), call.writes()))
-        failures = self._failures
+        failures = self.failures
 
         def step(row: int) -> int:
             try:

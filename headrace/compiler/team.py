@@ -116,6 +116,8 @@ def run_together(programs: Sequence[Program]) -> None:
     if not others:
         return first.run()
     _team.helpers += (Helper() for _ in others[len(_team.helpers) :])
+    for program in others:
+        program.failures.clear()  # of a run in which another failed first
     handed = list(zip(_team.helpers, others, strict=False))
     try:
         for helper, program in handed:

@@ -46,6 +46,8 @@ class Tensors:
             raise Unsupported("changes a tensor from outside the function")
 
     def overwrite(self, tensor: Tensor, value: Value) -> None:
+        if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+            raise Unsupported("writes into an expanded tensor")
         if len(self._aliases[_memory(tensor)]) == 1:
             self.note(tensor, value)
         else:
@@ -74,7 +76,7 @@ def held(tensor: Tensor) -> View:
 def constant(tensor: Tensor) -> Value:
     if not tensor.numel():
         return 0.0
-    if (tensor == (first := tensor.flatten()[0])).all():
+    if (tensor == (first := tensor.flatten()[0])).all() and not (first == 0 and tensor.signbit().any()):
         return float(first)
     copy = tensor.to(torch.float32, copy=True)
     return view_like(copy, Buffer(tensor=copy, is_constant=True))

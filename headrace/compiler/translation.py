@@ -15,11 +15,12 @@ from headrace.compiler.decompositions import DECOMPOSITIONS
 from headrace.compiler.planning import Plan
 from headrace.compiler.products import multiply
 from headrace.compiler.tensors import Tensors, constant
-from headrace.compiler.values import Buffer, Call, Unsupported, Value, View, rearranged, scratch, view_like, views_in
+from headrace.compiler.values import Buffer, Call, Unsupported, Value, View, rearranged, view_like, views_in
 
 COMPUTED = (torch.float32, torch.bfloat16, torch.int64, torch.int32, torch.bool)
 """All as float32. So bfloat16 only asks for a faster product, and whole numbers are exact up to 2²⁴."""
 LARGEST_WHOLE_NUMBER = 2**23
+COPIES = ("clone", "_to_copy", "copy", "fill")
 RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "t_", "transpose_")
 
 
@@ -66,13 +67,16 @@ class Translation:
     def _values(self, func: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Sequence[Value]:
         name = _name(func)
         is_composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+        if not outputs:  # it checks something
+            return self._called(func, args, kwargs, outputs)
         if name in ("as_strided", "_reshape_alias", "unfold"):
             return [self.tensors.laid_out(outputs[0])]
         if (func.is_view or name == "_unsafe_view") and not is_composite:  # `reshape` may copy instead
             picks = [partial(_pick, func, args[1:], kwargs, place) for place in range(len(outputs))]
             return [self._viewed(args[0], pick, output) for pick, output in zip(picks, outputs, strict=True)]
-        for output in () if func.is_view else outputs:
-            _require_computable(output)
+        operands = [] if name in COPIES else [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        for tensor in () if func.is_view else (*outputs, *(each for each in operands if each.itemsize >= 4)):
+            _require_computable(tensor)
         if (value := self._computed(name, args, kwargs, outputs[0])) is not None:
             return [value]
         if not _is_random(func):
@@ -80,16 +84,17 @@ class Translation:
                 with self._recording:
                     parts = decompose(*args, **kwargs)
                 if parts is not NotImplemented:
-                    return [self.tensors.value_of(part) for part in tree_leaves(parts) if part is not None]
+                    made = zip((part for part in tree_leaves(parts) if part is not None), outputs, strict=True)
+                    return [self._cast(self.tensors.value_of(part), part.dtype, output) for part, output in made]
         return self._called(func, args, kwargs, outputs)
 
     def _computed(self, name: str, args: Any, kwargs: Any, result: Tensor) -> Value | None:
         """None if it is not one of the operations that all else is made of."""
         plan, shape, operand = self.plan, tuple(result.shape), self.tensors.operand
-        if name in ("clone", "_to_copy", "copy", "fill"):
+        if name in COPIES:
             source = args[name in ("copy", "fill")]
             return self._cast(plan.broadcast(*operand(source), shape), torch.as_tensor(source).dtype, result)
-        if name in OPERATIONS and not kwargs and _is_plain(name, args):
+        if name in OPERATIONS and not kwargs and _is_plain(name, args, result):
             value = plan.apply(name, [operand(each) for each in args], shape)
             return self._cast(value, torch.int64, result) if name == "add" else value  # two trues make one
         if name in REDUCTIONS and not kwargs.get("dtype") and args[0].numel():
@@ -117,7 +122,7 @@ class Translation:
                 filled[place] = tensor.to(dtype)
             args, kwargs = tree_unflatten(filled, structure)
             results = function(*args, **kwargs)
-            return [results] if isinstance(results, Tensor) else [each for each in results if each is not None]
+            return [results] if isinstance(results, Tensor) else [each for each in results or () if each is not None]
 
         self.plan.steps.append(Call(call, inputs, places := tuple(map(_scratch_like, outputs))))
         return list(places)
@@ -165,16 +170,16 @@ def _depends_on_values(func: OpOverload, args: Any) -> bool:
     return torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags
 
 
-def _require_computable(output: Tensor) -> None:
-    if output.dtype not in COMPUTED:
-        raise Unsupported(f"gives {output.dtype}")
-    if output.dtype in (torch.int32, torch.int64) and (output.abs() > LARGEST_WHOLE_NUMBER).any():
-        raise Unsupported("gives whole numbers that are too large")
+def _require_computable(tensor: Tensor) -> None:
+    if tensor.dtype not in COMPUTED:
+        raise Unsupported(f"computes in {tensor.dtype}")
+    if tensor.dtype in (torch.int32, torch.int64) and (tensor.abs() > LARGEST_WHOLE_NUMBER).any():
+        raise Unsupported("has whole numbers that are too large")
 
 
-def _is_plain(name: str, args: Sequence[Any]) -> bool:
+def _is_plain(name: str, args: Sequence[Any], result: Tensor) -> bool:
     if name == "pow":
-        return isinstance(args[1], Tensor) or args[1] not in (0.5, 1, 2, 3)
+        return result.is_floating_point() and (isinstance(args[1], Tensor) or args[1] not in (0.5, 1, 2, 3))
     return name not in ("add", "sub") or len(args) == 2
 
 

@@ -35,6 +35,8 @@ class Driver(Protocol):
     """Of one env, as Gymnasium has it."""
     metadata: dict[str, Any]
     count: int
+    batch_shape: tuple[int, ...]
+    """Of an outcome's reward and flags."""
     needs_reset: bool
     time_limit: int | None
     info: dict[str, Any]
@@ -56,6 +58,7 @@ def _check_reward(largest: float) -> None:
 
 class SingleDriver:
     count = 1
+    batch_shape: tuple[int, ...] = ()
 
     def __init__(self, settings: EnvSettings, fields: Sequence[Field], **more: Any) -> None:
         self._fields = fields
@@ -95,6 +98,7 @@ class NativeDriver:
         self.spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
         self.observation_space, self.metadata = envs.single_observation_space, envs.metadata
         self.count, self.needs_reset = count, True
+        self.batch_shape: tuple[int, ...] = (count,)
         limit = settings.max_episode_steps or settings.kwargs.get("max_episode_steps")
         self.time_limit = limit if isinstance(limit, int) else find_recipe(settings.id).time_limit
         self._stored = self.spaces.observations.pack

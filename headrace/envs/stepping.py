@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.config.schema import EnvSettings
-from headrace.envs.drivers import Driver, NativeDriver, Outcome, make_driver
+from headrace.envs.drivers import Driver, Outcome, make_driver
 from headrace.envs.faults import Faults
 from headrace.envs.info import Field, WrongInfo
 from headrace.errors import ConfigError
@@ -111,7 +111,7 @@ class EnvBatch:
                 outcome = member.driver.step(actions[rows])
             except Exception as error:
                 self._refuse_if_never_right(member, error)
-                failed[rows], outcome = True, self._no_step(rows)
+                failed[rows], outcome = True, self._no_step(member)
                 self._discard(member, error)
             else:
                 member.has_stepped = True
@@ -134,9 +134,8 @@ class EnvBatch:
             if not member.broken:
                 member.driver.close()
 
-    def _no_step(self, rows: slice) -> Outcome:
-        observations = np.zeros_like(self._observations[rows])
-        zeros = np.zeros(len(observations)) if isinstance(self._members[0].driver, NativeDriver) else np.float64(0)
+    def _no_step(self, member: Member) -> Outcome:
+        observations, zeros = np.zeros_like(self._observations[member.rows]), np.zeros(member.driver.batch_shape)
         return Outcome(zeros, observations, zeros > 0, zeros > 0, zeros > 0, observations, {})
 
     def _gathered(self, infos: Sequence[dict[str, Any]]) -> Columns:

@@ -28,7 +28,7 @@ def plan(config: Config) -> dict[str, int]:
     if topology.mode == "single":
         return {"single": 1}
     together = topology.learners == 1 and not topology.max_reapplies  # only an updater on its own ever waits
-    together &= not config.population  # on its own, a learner records one graph for all agents of an env
+    together &= not config.population  # on its own, a learner compiles once for all agents of an env
     training = {"trainer": 1} if together else {"updater": 1, "learner": topology.learners}
     acting = {"sampler": topology.samplers, "gateway": needed["gateway"], "evaluator": needed["evaluator"]}
     return training | {"replay": topology.shards} | acting

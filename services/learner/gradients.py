@@ -93,7 +93,7 @@ class GradientEngine:
         if key not in self._compiled:
             self._compiled[key] = None
             try:
-                if self._compiles and self._model.algorithm.can_be_recorded(batch):
+                if self._compiles and self._model.algorithm.can_be_compiled(batch):
                     self._compiled[key] = self._compile(groups, batch, 1 if alone else self.threads)
             except Unsupported as error:
                 log.info("the loss of %s is not compiled, and so is slower: %s", " and ".join(groups), error)

@@ -14,7 +14,7 @@ from headrace.wire.links import Link
 from headrace.wire.messages import BadMessage, Message, Sampled, SampleSequences, Ticket, sequence_layout
 
 ONE_SIZE = 32
-"""Longer sequences are padded to a power of two, since each size of batch has its own recorded graph."""
+"""Longer sequences are padded to a power of two, since each size of batch is compiled anew."""
 
 
 class Sequences:

@@ -112,6 +112,9 @@ DIFFERENTIABLE = {
     "written_into": lambda x: writes_into_views(x[0]),
     "left_to_torch": lambda x: functional.conv1d(x.tanh(), x[:3, :, :2]).relu().sort().values.cumsum(1).flip(0),
     "images": lambda x: functional.conv2d(x.view(5, 2, 3, 19), x[:4, :4, :2].reshape(4, 2, 2, 2)).relu().flatten(1) * 2,
+    "solved": lambda x: torch.linalg.solve(0.1 * x[:, :, :6] + torch.eye(6), x[:, :, 6]),
+    "discounts": lambda x: x.sigmoid().cumprod(1) + functional.softplus(x, 2, 1),
+    "whole_numbers": lambda x: x * (x > 1).long().masked_fill(x < 0, 0.5) * (x > 0).max(1, keepdim=True).indices,
     "in_place": lambda x: (x * 2).add_(x[0], alpha=3).sigmoid().clone().transpose_(0, 1).lerp(x[0, 0], 0.3),
     "repeated": lambda x: x[0].repeat(2, 1).expand(3, -1, -1) @ x[1, 0],
 }
@@ -166,12 +169,21 @@ def test_random_draws_are_new_in_each_run_and_are_torch_s_own():
 def test_an_error_in_a_call_to_torch_reaches_the_caller_from_any_thread():
     table, good, bad = torch.arange(100.0), torch.tensor([3]), torch.tensor([100])
     programs = [compile_function(lambda index: (table[index],), [good]) for _ in range(2)]
-    for indices in ((good, bad), (bad, good)):
+    for indices in ((good, bad), (bad, good), (bad, bad)):
         for program, index in zip(programs, indices, strict=True):
             program.bind([index])
         with pytest.raises(IndexError):
             run_together(programs)
-    assert programs[0](good)[0].item() == 3
+    for program in programs:
+        program.bind([good])
+    run_together(programs)
+    assert [program.results[0].item() for program in programs] == [3, 3]
+
+
+def test_an_index_that_is_out_of_range_gives_no_number():
+    values, inside = torch.ones(2, 3), torch.tensor([2, 0])
+    program = compile_function(lambda at: (values.gather(1, at[:, None]).T, values.index_select(1, at)), [inside])
+    assert all(picked[0].isnan().tolist() == [True, False] for picked in program(torch.tensor([3, 0])))
 
 
 def test_a_team_runs_each_program_once_whoever_gets_to_it():
@@ -185,7 +197,7 @@ def test_a_team_runs_each_program_once_whoever_gets_to_it():
     assert flat.equal(3000 + steps)
 
 
-COUNTER = torch.zeros(())
+COUNTER, TIMES = torch.zeros(()), torch.arange(5) + 1_700_000_000
 
 
 @pytest.mark.parametrize(
@@ -195,6 +207,13 @@ COUNTER = torch.zeros(())
         lambda x: x * x.tolist()[0],
         lambda x: torch.from_numpy(x.numpy() * 2),
         lambda x: x.long() * 2**30,
+        lambda x: TIMES[1:] - TIMES[:-1],
+        lambda x: TIMES.double() > 1e9,
+        lambda x: torch.tensor([[1, x[0]], [0, 1]]),
+        lambda x: torch.Tensor([x[0], x[1]]),
+        lambda x: setattr(y := x * 1, "data", x.clamp(max=0)) or y,
+        lambda x: (x[:1] * 1).expand(64).fill_(7),
+        lambda x: x.sum().argmax(0),
         lambda x: x + COUNTER.add_(1),
         lambda x: x.mul_(2),
         lambda x: x[x > 0],
