@@ -123,7 +123,10 @@ def test_ctrl_c_saves_and_leaves_no_process_and_the_same_command_resumes_and_ext
     with cli_in_background("train", config, "--steps", FOREVER) as training:
         seen = status_once("run", lambda status: status.updates > 200)
         family = psutil.Process(training.pid).children(recursive=True)
+        sampler = psutil.Process(next(service.pid for service in seen.services if service.role == "sampler"))
         training.send_signal(signal.SIGINT)
+        wait_until(lambda: not is_alive(sampler))
+        training.send_signal(signal.SIGINT)  # a double press, which must not cut the save short
         _, errors = training.communicate()
     assert training.returncode == 130 and "Traceback" not in errors
     assert len(family) >= 5
