@@ -74,7 +74,7 @@ def profile(_):
             model, size, took = Model(config, probe_spaces(config.env)), config.algo.batch_size, {}
             batch = made_up_batch(config, model)
             both = batch | {f"0/{key}": column for key, column in made_up_batch(config, model).items()}
-            for trace in (False, True):
+            for trace in (True, False):
                 engine = GradientEngine(model, config.learner.model_copy(update={"trace": trace}), size, size, 1)
                 for groups, columns in ((("critic",), batch), (("policy", "objective"), both)):
                     times = timeit.repeat(lambda e=engine, g=groups, c=columns: e.compute(g, c), number=1, repeat=12)
@@ -87,7 +87,7 @@ def profile(_):
             print(
                 f"{name}, {config.env.id}: critics {took[True, 'critic']:.1f} ms, meta step {took[True, 'policy']:.1f} "
                 f"({took[False, 'policy']:.1f} as written), "
-                f"so {took[True, 'critic'] + took[True, 'policy'] / 2:.1f} per step\n  "
+                f"so {took[True, 'critic'] + took[True, 'policy'] / 2:.1f} per step\n  as written: "
                 + ", ".join(f"{key} {time / spent.total():.0%}" for key, time in spent.most_common(6)),
                 flush=True,
             )

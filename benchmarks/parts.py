@@ -1,8 +1,7 @@
-"""Times `predict`, PathTracking, a rollout's gradient, and updates under a cost limit. Run nothing else."""
+"""Times PathTracking, a rollout's gradient, and updates under a cost limit. Run nothing else."""
 
 import tempfile
 import timeit
-from collections import Counter
 from pathlib import Path
 from statistics import median
 
@@ -15,7 +14,6 @@ from headrace.config.loading import load_config
 from headrace.envs.drivers import probe_spaces
 from headrace.launcher.placements import set_up_torch
 from headrace.model import Model
-from headrace.policy import Policy
 from headrace.runs.folder import RunFolder
 from headrace.runs.progress import read_progress
 from headrace.services.learner.gradients import GradientEngine
@@ -31,11 +29,6 @@ def seconds(work, number):
 def model_for(env, **algo):
     config = load_config({"env": env, "algo": algo})
     return config, Model(config, probe_spaces(config.env))
-
-
-def predict():
-    policy, observation = Policy(model_for("Pendulum-v1")[1], "new", 0), np.float32([1, 0, 0])
-    print(f"predict, SAC at 2×256: {1e6 * seconds(lambda: policy.predict(observation), 2000):.0f} µs")
 
 
 def cars():
@@ -54,11 +47,6 @@ def rollout():
         engine = GradientEngine(model, config.learner.model_copy(update={"threads": 1} | changes), 256, 256, cores=2)
         took = seconds(lambda engine=engine: engine.compute(("policy",), batch), 10)
         print(f"The gradient of 25 steps, 2×256, 256 rows, {name}: {1e3 * took:.1f} ms")
-    with torch.profiler.profile() as profile:
-        engine.compute(("policy",), batch)
-    events = [event for event in profile.key_averages() if event.key.startswith("aten::")]
-    shares, total = Counter({e.key: e.self_cpu_time_total for e in events}), sum(e.self_cpu_time_total for e in events)
-    print("  " + ", ".join(f"{name[6:]} {time / total:.0%}" for name, time in shares.most_common(8)))
 
 
 def updates_per_second(algo):
@@ -77,5 +65,5 @@ def under_a_limit():
 
 if __name__ == "__main__":
     set_up_torch()
-    for part in (predict, cars, rollout, under_a_limit):
+    for part in (cars, rollout, under_a_limit):
         part()
