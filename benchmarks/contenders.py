@@ -50,10 +50,10 @@ def headrace_column(config, column, **settings):
             return {int(row["env_steps"]): float(row[column]) for row in csv.DictReader(file) if row[column]}
 
 
-def headrace_rate(workload, precision="auto"):
+def headrace_rate(workload, episodes=EVAL_EPISODES, precision="auto"):
     """Its evaluator cannot be turned off, so what that plays counts against it."""
     every, last = min(EVAL_EVERY, workload.timed_steps), TIMED_FROM + workload.timed_steps
-    scoring = {"every": every, "episodes": EVAL_EPISODES * every // EVAL_EVERY}
+    scoring = {"every": every, "episodes": max(1, episodes * every // EVAL_EVERY)}
     # The run goes on past the timed steps, or the sampler, which works ahead, would rest during the last ones.
     settings = {"steps": last + 400, "eval": scoring, "learner": {"precision": precision}}
     clock = headrace_column(headrace_config(workload), "wall_seconds", **settings)

@@ -1,7 +1,7 @@
 """Decides which formulas are stored, in which layout, and so which kernels there are."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import TypeGuard
 
@@ -34,6 +34,10 @@ class Plan:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._stored: dict[Value, View] = {}
+        self._turned: dict[tuple[View, Shape], View] = {}
+        self.products: dict[Hashable, Value] = {}
+        self.parts: dict[Value, Sequence[tuple[Value, Shape]]] = {}
+        """Of matrices that were joined side by side."""
 
     def apply(self, operation: str, operands: Sequence[tuple[Value, Shape]], shape: Shape) -> Value:
         """The operands are broadcast to `shape`."""
@@ -60,6 +64,12 @@ class Plan:
             if len(shape) == 2:
                 self._stored[rearranged(value, lambda view: view.t())] = place.through(lambda view: view.t())
         return self._stored[value]
+
+    def turned(self, view: View, order: Shape) -> View:
+        """A copy with its axes in that order, outermost first."""
+        if (view, order) not in self._turned:
+            self.store([(self._turned.setdefault((view, order), scratch(view.shape, order)), view)])
+        return self._turned[view, order]
 
     def store(self, stores: Sequence[tuple[View, Value]]) -> None:
         """All are of one shape, and at each place, all are read before any is written."""
@@ -98,6 +108,8 @@ class Plan:
         for value, own in parts:
             self.store([(whole.through(partial(Tensor.narrow, dim=axis, start=start, length=own[axis])), value)])
             start += own[axis]
+        if len(shape) == 2 and axis % 2:
+            self.parts[whole] = parts
         return whole
 
     def reduced(self, reduction: str, value: Value, shape: Shape, axes: Shape) -> Value:

@@ -3,7 +3,10 @@
 Weights are read where they lie, in either direction. It is the activations that are laid out to suit.
 """
 
+from functools import partial, reduce
 from typing import NamedTuple
+
+from torch import Tensor
 
 from headrace.compiler.loops import PRODUCT_OF_PAIRS
 from headrace.compiler.machine import HAS_BFLOAT16, LANES, REGISTERS
@@ -15,6 +18,8 @@ SUMS = REGISTERS * 3 // 4
 TILE_VECTORS, MOST_TILE_ROWS = REGISTERS // 8, 12
 TURNING_COST = 8 / LANES
 """Per number, in multiplications of a vector."""
+SPLIT_FROM = 64
+"""Terms in the widest of the parts that an operand was joined from."""
 
 
 class Operand(NamedTuple):
@@ -32,7 +37,24 @@ class Operand(NamedTuple):
 
 
 def multiply(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: bool) -> Value:
-    """`shape` has the result's rows and columns, and the terms of each sum."""
+    """`shape` has the result's rows and columns, and the terms of each sum. No product is worked out twice."""
+    if (key := (left, right, shape, in_bfloat16)) not in plan.products:
+        is_split = any(own[1] >= SPLIT_FROM for _, own in plan.parts.get(left, ()))
+        plan.products[key] = (_by_parts if is_split else _whole)(plan, *key)
+    return plan.products[key]
+
+
+def _by_parts(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: bool) -> Value:
+    """So a critic that values two actions multiplies their observation once."""
+    result, start, sums = shape[:TERMS], 0, []
+    for part, (_, terms) in plan.parts[left]:
+        its_rows = rearranged(right, partial(Tensor.narrow, dim=0, start=start, length=terms))
+        sums.append(multiply(plan, part, its_rows, (*result, terms), in_bfloat16))
+        start += terms
+    return reduce(lambda one, other: plan.apply("add", [(one, result), (other, result)], result), sums)
+
+
+def _whole(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: bool) -> Value:
     rows, columns, terms = shape
     right = rearranged(right, lambda view: view.t())
     if 1 in shape:  # no operand is used often enough to be worth storing
@@ -52,7 +74,7 @@ def multiply(plan: Plan, left: Value, right: Value, shape: Shape, in_bfloat16: b
     ]
     along = min(range(3), key=lambda axis: _cost(operands, shape, axis, by_rows))
     across = COLUMNS if along == ROWS else ROWS
-    result = scratch(shape, (across, ROWS + COLUMNS - across))
+    result = scratch(shape, (across, ROWS + COLUMNS - across), padded=not by_rows)  # to be written in its place
     wide = 1 if along == TERMS else min(TILE_VECTORS, vectors(shape[along]))
     tile = across, min(MOST_TILE_ROWS, SUMS // wide), wide
     value = Apply(
@@ -78,9 +100,5 @@ def _cost(operands: list[Operand], shape: Shape, along: int, by_rows: bool) -> f
 
 def _spread(plan: Plan, operand: Operand, shape: Shape, along: int) -> View:
     """Over all three axes, and contiguous along the vectors'."""
-    view = operand.view
-    if operand.must_turn(along):
-        turned = scratch(view.shape, (0, 1) if along == TERMS else (1, 0))
-        plan.store([(turned, view)])
-        view = turned
+    view = plan.turned(operand.view, (0, 1) if along == TERMS else (1, 0)) if operand.must_turn(along) else operand.view
     return view.through(lambda each: each.unsqueeze(ROWS + COLUMNS - operand.axis).expand(shape))

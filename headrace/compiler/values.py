@@ -103,11 +103,11 @@ def view_like(tensor: Tensor, buffer: Buffer, offset: int = 0) -> View:
     return View(buffer, tuple(tensor.shape), _plain(tensor.shape, tensor.stride()), offset)
 
 
-def scratch(shape: Shape, order: Sequence[int]) -> View:
+def scratch(shape: Shape, order: Sequence[int], padded: bool = True) -> View:
     """`order` has the axes, outermost first. Any other gets the stride 0."""
     strides, size = [0] * len(shape), 1
     for axis in reversed(order):
-        size += CACHE_LINE * (len(order) == 2 and size % CLASHING_STRIDE == 0)
+        size += CACHE_LINE * (padded and len(order) == 2 and size % CLASHING_STRIDE == 0)
         strides[axis], size = size, size * shape[axis]
     return View(Buffer(size), shape, _plain(shape, strides))
 

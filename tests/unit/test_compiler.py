@@ -66,6 +66,30 @@ def test_products_of_any_shape_and_layout(rows, terms, columns):
     agree(with_gradients(layers), (rows, terms), (terms, columns), (terms, rows), (columns,))
 
 
+@pytest.mark.parametrize(("rows", "wide", "narrow"), [(37, 70, 3), (64, 64, 1), (1, 100, 64)])
+def test_a_wide_part_of_two_joined_inputs_is_multiplied_once(rows, wide, narrow):
+    def critic(x, a, w):
+        actions = a, a.tanh(), torch.ones_like(a)
+        return torch.cat([torch.cat([x, action], dim=-1) @ w.t() for action in actions])
+
+    shapes = (rows, wide), (rows, narrow), (20, wide + narrow)
+    agree(with_gradients(critic), *shapes)
+    program = compile_function(lambda *inputs: (critic(*inputs),), [torch.randn(shape) for shape in shapes])
+    multiplications = sum(math.prod(step.shape) for step in program.steps if step.reduction)
+    assert multiplications <= rows * 20 * (wide + 3 * narrow)
+
+
+def test_a_product_is_worked_out_anew_once_an_operand_has_changed():
+    def twice(x, w):
+        joined = torch.cat([x, x.abs()], dim=1)
+        first = joined @ w
+        joined[:, 3] = 7
+        second = joined @ w
+        return first, second, joined.mul_(2) @ w, joined @ w
+
+    agree(twice, (9, 70), (140, 5))
+
+
 @pytest.mark.parametrize(("rows", "terms", "columns"), [(64, 128, 128), (38, 70, 22), (37, 33, 40), (2, 100, 2)])
 def test_products_in_bfloat16_are_as_good_as_its_eight_bits(rows, terms, columns):
     def gradients(dtype):
