@@ -88,7 +88,7 @@ def sampler_rate():
 
 
 def sampler():
-    ours, bare = map(median, zip(*((sampler_rate(), bare_rate()) for _ in range(3)), strict=True))
+    ours, bare = map(median, zip(*((sampler_rate(), bare_rate()) for _ in range(7)), strict=True))
     print(f"One sampler with {ENVS} envs: {ours:,.0f} steps per second; bare, {bare:,.0f}: {ours / bare:.0%}")
 
 

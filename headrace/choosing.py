@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headrace.compiler import Unsupported, compile_function
 from headrace.seeds import preserving
 from headrace.spaces import Array, Columns
 
@@ -38,6 +37,8 @@ class Chooser:
         self._values, self._memory_size = model.spaces.observations.values, model.algorithm.memory_size
         self._by_rows: dict[int, Callable[..., Columns]] = {}
         self._memory: Array | None = None
+        self.compiles = True
+        """While it is off, LLVM is not even imported."""
 
     def __call__(self, observations: Array) -> Columns:
         if not self._memory_size:
@@ -57,13 +58,18 @@ class Chooser:
             self._memory = None if envs is True else np.where(np.reshape(envs, (-1, 1)), np.float32(0), self._memory)
 
     def _run(self, *inputs: Array) -> Columns:
+        if not (self.compiles and self._model.is_all_ours):
+            return self._in_torch(*inputs)
         if (rows := len(inputs[0])) not in self._by_rows:
-            run: Callable[..., Columns] = self._in_torch
-            if self._model.is_all_ours:
-                with preserving(self._random), suppress(Unsupported):
-                    run = CompiledChoice(self._forward, inputs)
-            self._by_rows[rows] = run
+            self._by_rows[rows] = self._compiled(inputs)
         return self._by_rows[rows](*inputs)
+
+    def _compiled(self, examples: tuple[Array, ...]) -> Callable[..., Columns]:
+        from headrace.compiler import Unsupported
+
+        with preserving(self._random), suppress(Unsupported):
+            return CompiledChoice(self._forward, examples)
+        return self._in_torch
 
     def _in_torch(self, *inputs: Array) -> Columns:
         with torch.inference_mode():
@@ -81,6 +87,8 @@ class CompiledChoice:
     """For arrays of the examples' shapes."""
 
     def __init__(self, forward: Forward, examples: tuple[Array, ...]) -> None:
+        from headrace.compiler import compile_function
+
         inputs, draws = [torch.tensor(example) for example in examples], list[tuple[Draw, Tensor]]()
 
         def keep(draw: Draw) -> Tensor:

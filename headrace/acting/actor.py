@@ -17,17 +17,17 @@ class Actor:
         self.exploration = make_exploration(config.algo.exploration, model.spaces.action, envs, schedule_steps, random)
         self.warmup = 0 if config.algo.learns_from_queue else config.replay.warmup
         self._spaces, self._schedule_steps, self._random = model.spaces, schedule_steps, random
-        self._behave, self._algorithm = model.behaviour(random), model.algorithm
+        self.chooser, self._algorithm = model.behaviour(random), model.algorithm
 
     def choose(self, observations: Array, env_steps: int) -> Columns:
         """The `action`, and what else the algorithm stores of its choice."""
         spaces = self._spaces
         if env_steps < self.warmup:
-            choice = self._behave(observations) if self._algorithm.memory_size else {}
+            choice = self.chooser(observations) if self._algorithm.memory_size else {}
             actions = spaces.action.uniform(len(observations), self._random)
         else:
             vars(self._algorithm)["progress"] = min(1.0, env_steps / self._schedule_steps)  # past torch's setattr
-            choice = self._behave(observations)
+            choice = self.chooser(observations)
             actions = self.exploration.perturb(choice["action"], env_steps)
         # Before the env runs it, so that both agree.
         return choice | {"action": actions.astype(spaces.layout["action"][0], copy=False)}
@@ -35,4 +35,4 @@ class Actor:
     def restart(self, envs: Array) -> None:
         """Called with a mask of the envs whose next step is the first of an episode."""
         self.exploration.restart(envs)
-        self._behave.forget(envs)
+        self.chooser.forget(envs)

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from headrace.algorithms.base import Batch, Loss
 from headrace.algorithms.plant import Plant
-from headrace.algorithms.plant_checks import examine_plant
 from headrace.algorithms.td3 import Td3
 from headrace.config.algorithms.mpg import MpgSettings
 from headrace.spaces import Spaces
@@ -50,6 +49,8 @@ class Mpg(Td3):
 
     def examine(self, windows: Batch) -> Iterator[str]:
         if self.settings.model:
+            from headrace.algorithms.plant_checks import examine_plant  # it loads LLVM, which a sampler may not need
+
             yield from examine_plant(self.plant, windows, self.settings.horizon)
 
     def can_be_compiled(self, batch: Batch) -> bool:

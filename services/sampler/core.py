@@ -1,5 +1,6 @@
 """Acts in a batch of envs and records what happens."""
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,9 @@ from headrace.metrics import Metrics
 from headrace.model import Model
 from headrace.seeds import derived_seed, random_stream
 from headrace.wire.messages import chunk_layout
+
+SLOW_STEP_SECONDS = 0.002
+"""Beside an env that slow, a compiled policy gains too little to be worth LLVM's memory in each of many samplers."""
 
 
 def make_envs(config: Config, on_fault: Callable[[], object] = lambda: None) -> EnvBatch:
@@ -35,6 +39,7 @@ class Sampler:
         self._envs, self._metrics, self._seed, self._who = envs, metrics, config.seed, who
         self._random = np.random.default_rng(0)
         self.actor = Actor(config, self.model, envs.count, schedule_steps, self._random)
+        self.actor.chooser.compiles = topology.mode == "single"  # there, nothing may depend on the clock
 
     def step(self, env_steps: int) -> None:
         """Steps every env once."""
@@ -45,8 +50,10 @@ class Sampler:
             observations = self._envs.observe(lambda: derived_seed(self._seed, "envs", *self._who, env_steps))
         with self._metrics.phase("act"):
             choice = self.actor.choose(observations, env_steps)
+        started = time.perf_counter()
         with self._metrics.phase("env"):
             step = self._envs.step(choice["action"])
+        self.actor.chooser.compiles |= time.perf_counter() - started < SLOW_STEP_SECONDS * self._envs.count
         self.chunks.add(self._episodes.advance(observations, choice, step))
         if np.count_nonzero(step.real > step.ended) < len(step.real):
             self.actor.restart(step.ended | ~step.real)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -219,3 +221,20 @@ def test_evaluation_repeats_on_its_seeds_and_leaves_other_streams_alone(env):
     )
     assert first == again and len({*first, *other}) == 6
     assert np.random.random() == np.random.RandomState(5).random()
+
+
+def test_only_a_fast_env_s_sampler_loads_the_compiler():
+    script = """
+import sys
+from headrace.config.loading import load_config
+from headrace.metrics import Metrics
+from headrace.services.sampler.service import Sampler, make_envs
+
+for env in ("headrace.envs.slow:SlowPendulum-v0", "Pendulum-v1"):
+    config = load_config({"env": env, "replay": {"warmup": 0}})
+    sampler = Sampler(config, make_envs(config), (0, 0), 0, 1000, Metrics("sampler"))
+    for step in range(20):
+        sampler.step(step)
+    print("llvmlite" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
