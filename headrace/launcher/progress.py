@@ -5,9 +5,6 @@ import sys
 import time
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from headrace.config.schema import Config
 from headrace.runs.summary import returns_among
 from headrace.store.records import Control
@@ -19,6 +16,9 @@ SHOWN = {"return": "episode_return", "eval": "eval_return", "cost": "eval_cost"}
 
 class ProgressBar:
     def __init__(self, config: Config, shown: bool) -> None:
+        from rich.console import Console  # not above, or each service would hold it
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
         self._console = Console(stderr=True, force_jupyter=False)  # its notebook bar needs ipywidgets
         self._plain = shown and not sys.stderr.isatty()
         self._bar = Progress(
