@@ -55,11 +55,13 @@ def erfc(x: Vector) -> Vector:
 
 def pair(low: Vector, high: Vector) -> Vector:
     """Both in bfloat16, side by side in the 32 bits of each lane."""
-    halves = f"<{LANES} x bfloat>"
-    rounded = [f"{halves} {low.code.emit(f'fptrunc {FLOATS} {each} to {halves}')}" for each in (low, high)]
+    code, halves, bits = low.code, f"<{2 * LANES} x bfloat>", f"<{2 * LANES} x i16>"
+    # Not `fptrunc`: LLVM would fold that of a constant, and then abort on the type.
+    rounded = code.call(halves, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", (FLOATS, high), (FLOATS, low))
+    both = code.emit(f"bitcast {halves} {rounded} to {bits}")
     order = listed("i32", (lane + side for lane in range(LANES) for side in (0, LANES)))
-    woven = low.code.emit(f"shufflevector {', '.join(rounded)}, {order}")
-    return low.code.vector(f"bitcast <{2 * LANES} x bfloat> {woven} to {FLOATS}")
+    woven = code.emit(f"shufflevector {bits} {both}, {bits} poison, {order}")
+    return code.vector(f"bitcast {bits} {woven} to {FLOATS}")
 
 
 def add_products_of_pairs(total: Vector, one: Vector, other: Vector) -> Vector:

@@ -49,7 +49,9 @@ def _measure(config: Config) -> tuple[float, float, float]:
     )
     with closing(make_envs(config)) as envs, tempfile.TemporaryDirectory() as folder:
         sampler = Sampler(config, envs, (0, 0), 0, config.last_step(), Metrics("sampler"))
-        sampler.step(config.replay.warmup)  # which compiles the policy
+        sampler.step(config.replay.warmup)  # which shows whether the policy is worth compiling
+        if sampler.actor.chooser.compiles:
+            sampler.step(config.replay.warmup)  # which does so
         processor_seconds = time.process_time()
         rate, seconds = _rate(lambda: sampler.step(config.replay.warmup + sampler.chunks.rows), most=2000 // envs.count)
         busy = (time.process_time() - processor_seconds) / seconds

@@ -53,7 +53,8 @@ class Sampler:
         started = time.perf_counter()
         with self._metrics.phase("env"):
             step = self._envs.step(choice["action"])
-        self.actor.chooser.compiles |= time.perf_counter() - started < SLOW_STEP_SECONDS * self._envs.count
+        if not self.actor.chooser.compiles and step.real.all():  # a reset or a failure may be quick in any env
+            self.actor.chooser.compiles = time.perf_counter() - started < SLOW_STEP_SECONDS * self._envs.count
         self.chunks.add(self._episodes.advance(observations, choice, step))
         if np.count_nonzero(step.real > step.ended) < len(step.real):
             self.actor.restart(step.ended | ~step.real)

@@ -79,6 +79,14 @@ def test_a_wide_part_of_two_joined_inputs_is_multiplied_once(rows, wide, narrow)
     assert multiplications <= rows * 20 * (wide + 3 * narrow)
 
 
+def test_constants_can_be_factors_in_bfloat16():
+    def products(x, w):
+        lefts = torch.cat([x[:, 2:], torch.zeros(8, 2)], 1), torch.zeros(8, 66), torch.where(x > 0, 0.0, 0.0), x * 0 + 2
+        return tuple(left.bfloat16() @ w.bfloat16() for left in lefts)
+
+    agree(products, (8, 66), (66, 20), tolerance=0.02)
+
+
 def test_a_product_is_worked_out_anew_once_an_operand_has_changed():
     def twice(x, w):
         joined = torch.cat([x, x.abs()], dim=1)

@@ -238,3 +238,9 @@ for env in ("headrace.envs.slow:SlowPendulum-v0", "Pendulum-v1"):
     print("llvmlite" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
+
+
+def test_a_step_that_fails_at_once_does_not_make_an_env_count_as_fast():
+    sampler = sampler_for(small_config({"id": "tiny_envs:Faulty", "kwargs": {"fault": "raise", "at": 1}}))
+    sampler.step(0)
+    assert not sampler.actor.chooser.compiles
