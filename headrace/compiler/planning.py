@@ -68,7 +68,8 @@ class Plan:
     def turned(self, view: View, order: Shape) -> View:
         """A copy with its axes in that order, outermost first."""
         if (view, order) not in self._turned:
-            self.store([(self._turned.setdefault((view, order), scratch(view.shape, order)), view)])
+            self._turned[view, order] = copy = scratch(view.shape, order)
+            self.store([(copy, view)])
         return self._turned[view, order]
 
     def store(self, stores: Sequence[tuple[View, Value]]) -> None:
